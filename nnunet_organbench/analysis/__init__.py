@@ -1,0 +1,1 @@
+"""From predictions or saved scores to the output folder."""

@@ -1,0 +1,1 @@
+"""Public data sets in nnU-Net's layout, and a synthetic one."""

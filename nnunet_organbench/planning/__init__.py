@@ -1,0 +1,1 @@
+"""Plans, folds and preprocessing for any nnU-Net data set."""

@@ -1,0 +1,59 @@
+"""TOML settings files: finding a preset by name, and checking a file against its model."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from nnunet_organbench.discovery import bundled_folder
+from nnunet_organbench.errors import InputError, unknown_choice
+from nnunet_organbench.files import read_text
+
+
+class Settings(BaseModel):
+    """A frozen table of settings in which an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, table: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in table if isinstance(table, dict) else ():
+            if key not in known:
+                raise ValueError(unknown_choice("key", key, known))
+        return table
+
+
+SettingsT = TypeVar("SettingsT", bound=BaseModel)
+
+
+def find_preset(name_or_path: str | Path, folder: str) -> Path:
+    """Return the bundled `folder/NAME.toml` of that name, or else the user's file."""
+    presets = {path.stem: path for path in sorted(Path(bundled_folder(folder)).glob("*.toml"))}
+    path = presets.get(str(name_or_path).lower(), Path(name_or_path).expanduser())
+    if not path.is_file():
+        raise InputError(f"{path} is not a file; {unknown_choice('preset', str(path), presets)}")
+    return path
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file."""
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Mend it there.") from error
+
+
+def check_settings(model: type[SettingsT], table: Any, source: str | Path) -> SettingsT:
+    """Validate `table`, naming `source` and the key of each fault."""
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            key = ".".join(map(str, fault["loc"]))
+            cause = fault["msg"].removeprefix("Value error, ")
+            faults.append(f"{source}: {key}: {cause}" if key else f"{source}: {cause}")
+        raise InputError("\n".join(faults)) from error

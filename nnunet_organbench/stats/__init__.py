@@ -1,0 +1,1 @@
+"""Aggregation, tests and intervals on per-case scores."""

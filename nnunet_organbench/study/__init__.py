@@ -1,0 +1,1 @@
+"""A whole study: the models × folds matrix, its execution, and the demo."""

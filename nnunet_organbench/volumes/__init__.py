@@ -1,0 +1,1 @@
+"""Label maps with their geometry, and the names of their labels."""
