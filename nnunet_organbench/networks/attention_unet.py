@@ -1,0 +1,23 @@
+"""Attention U-Net, from MONAI."""
+
+from monai.networks.nets import AttentionUnet
+from torch import Tensor
+
+from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
+from nnunet_organbench.networks.options import AttentionUNetOptions
+
+
+class AttentionUNet(SegmentationNetwork, AttentionUnet):
+    """MONAI's reading of Oktay et al. (2018): strided convolutions, and a gate on every skip."""
+
+    def __init__(self, geometry: Geometry, options: AttentionUNetOptions) -> None:
+        super().__init__(
+            spatial_dims=3,
+            in_channels=geometry.input_channels,
+            out_channels=geometry.classes,
+            channels=options.features(options.stages),
+            strides=(2,) * (options.stages - 1),
+        )
+
+    def outputs(self, x: Tensor) -> list[Tensor]:
+        return [AttentionUnet.forward(self, x)]

@@ -1,0 +1,55 @@
+"""MedNeXt-B, from MONAI."""
+
+from monai.networks.blocks import MedNeXtDownBlock
+from monai.networks.nets import MedNeXt
+from torch import Tensor
+
+from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
+from nnunet_organbench.networks.options import MedNeXtOptions
+
+EXPANSION = (2, 3, 4, 4, 4)  # By stage, from the finest to the bottleneck.
+
+
+class MedNeXtB(SegmentationNetwork, MedNeXt):
+    """MedNeXt-B (Roy et al., 2023), with the down blocks of its authors' code."""
+
+    def __init__(self, geometry: Geometry, options: MedNeXtOptions) -> None:
+        super().__init__(
+            in_channels=geometry.input_channels,
+            out_channels=geometry.classes,
+            init_filters=options.init_filters,
+            kernel_size=options.kernel_size,
+            encoder_expansion_ratio=EXPANSION[:4],
+            bottleneck_expansion_ratio=EXPANSION[4],
+            decoder_expansion_ratio=EXPANSION[3::-1],
+            blocks_down=(options.blocks_per_stage,) * 4,
+            blocks_bottleneck=options.blocks_per_stage,
+            blocks_up=(options.blocks_per_stage,) * 4,
+            use_residual_connection=True,
+            deep_supervision=True,
+        )
+        # MONAI expands a down block like the stage it leaves, the authors like the one it enters.
+        for stage in (0, 1):
+            self.down_blocks[stage] = MedNeXtDownBlock(
+                options.init_filters << stage,
+                options.init_filters << (stage + 1),
+                expansion_ratio=EXPANSION[stage + 1],
+                kernel_size=options.kernel_size,
+                use_residual_connection=True,
+            )
+        self.output_scales = halving_scales(len(EXPANSION))
+
+    def outputs(self, x: Tensor) -> list[Tensor]:
+        # MONAI's forward returns the auxiliary heads only in training mode.
+        x = self.stem(x)
+        skips = []
+        for stage, down in zip(self.enc_stages, self.down_blocks, strict=True):
+            skips.append(stage(x))
+            x = down(skips[-1])
+        x = self.bottleneck(x)
+        coarse = []
+        for head, up, stage in zip(self.out_blocks, self.up_blocks, self.dec_stages, strict=True):
+            if self.deep_supervision:
+                coarse.append(head(x))
+            x = stage(up(x) + skips.pop())
+        return [self.out_0(x), *coarse[::-1]]

@@ -1,0 +1,31 @@
+"""SegResNet, from MONAI."""
+
+from monai.networks.nets import SegResNetDS
+from torch import Tensor
+
+from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
+from nnunet_organbench.networks.options import SegResNetOptions
+
+
+class SegResNet(SegmentationNetwork, SegResNetDS):
+    """SegResNet (Myronenko, 2019) with a head on every decoder level and no VAE branch."""
+
+    def __init__(self, geometry: Geometry, options: SegResNetOptions) -> None:
+        levels = len(options.blocks_down) - 1
+        super().__init__(
+            in_channels=geometry.input_channels,
+            out_channels=geometry.classes,
+            dsdepth=levels,
+            **options.model_dump(),
+        )
+        self.output_scales = halving_scales(levels)
+
+    def outputs(self, x: Tensor) -> list[Tensor]:
+        # MONAI's forward evaluates every head, and returns them only in training mode.
+        *skips, x = self.encoder(x)
+        logits = []
+        for level in self.up_layers:
+            x = level.blocks(level.upsample(x) + skips.pop())
+            if self.deep_supervision or not skips:
+                logits.append(level.head(x))
+        return logits[::-1]

@@ -1,0 +1,25 @@
+"""UNETR, from MONAI."""
+
+from monai.networks import nets
+from torch import Tensor
+
+from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
+from nnunet_organbench.networks.options import UNETROptions
+
+
+class UNETR(SegmentationNetwork, nets.UNETR):
+    """UNETR (Hatamizadeh et al., 2022). Its position embedding ties it to the patch size."""
+
+    def __init__(self, geometry: Geometry, options: UNETROptions) -> None:
+        super().__init__(
+            in_channels=geometry.input_channels,
+            out_channels=geometry.classes,
+            img_size=geometry.patch_size,
+            **options.model_dump(),
+        )
+        # MONAI builds this norm and never runs it. Left trainable, it would stop a DDP run.
+        for block in self.vit.blocks:
+            block.norm_cross_attn.requires_grad_(False)
+
+    def outputs(self, x: Tensor) -> list[Tensor]:
+        return [nets.UNETR.forward(self, x)]
