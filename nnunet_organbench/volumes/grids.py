@@ -1,0 +1,82 @@
+"""Where a volume's voxels lie, and whether two volumes lie on the same voxels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Headers keep positions as float32 or as rounded text. Two grids are the same if no voxel moves
+# by more than this share of a voxel.
+_SLACK_VOXELS = 0.05
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A change of orientation: new axis `i` is old axis `axes[i]`, reversed if `flips[i]`."""
+
+    axes: tuple[int, ...] = (0, 1, 2)
+    flips: tuple[bool, ...] = (False, False, False)
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        """Return a view of `array` in the new orientation."""
+        return np.flip(array.transpose(self.axes), tuple(np.flatnonzero(self.flips)))
+
+
+class GridMismatch(ValueError):
+    """Two grids are not the same voxels in any orientation. The message says how they differ."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A volume's geometry, with the axes in the file's order, fastest first.
+
+    Attributes:
+        affine: From voxel indices to millimetres towards right, anterior and superior.
+    """
+
+    shape: tuple[int, ...]
+    spacing_mm: tuple[float, ...]
+    affine: np.ndarray
+
+    def turn_to(self, target: "Grid") -> Turn:
+        """Return the turn that lays a volume on this grid over one on `target`.
+
+        Raises:
+            GridMismatch: If the size, spacing, direction or position differs.
+        """
+        mapping = np.linalg.solve(target.affine, self.affine)[:3]
+        turn = _nearest_turn(mapping[:, :3])
+        shape, spacing = (np.take(sizes, turn.axes) for sizes in (self.shape, self.spacing_mm))
+        if tuple(shape) != target.shape:
+            raise GridMismatch(f"has {_by(shape)} voxels, not {_by(target.shape)}")
+        # At least two voxels along each axis, so that a single slice's thickness counts too.
+        last = np.maximum(shape - 1, 1)
+        if np.any(np.abs(spacing / target.spacing_mm - 1) * last > _SLACK_VOXELS):
+            raise GridMismatch(f"has spacing {_by(spacing)} mm, not {_by(target.spacing_mm)} mm")
+        drift = mapping[:, turn.axes] - np.diag(np.where(turn.flips, -1, 1))
+        if np.any(np.abs(drift) @ last > _SLACK_VOXELS):
+            raise GridMismatch("has axes that point in other directions")
+        shift = mapping[:, 3] - np.where(turn.flips, shape - 1, 0)
+        if np.any(np.abs(shift) > _SLACK_VOXELS):
+            distance = np.linalg.norm(target.affine[:3, :3] @ shift)
+            mirrored = " and mirrored" if any(turn.flips) else ""
+            raise GridMismatch(f"is shifted by {distance:.4g} mm{mirrored}")
+        return turn
+
+    def turn_to_ras(self) -> Turn:
+        """Return the turn after which the axes point nearest to right, anterior and superior."""
+        return _nearest_turn(self.affine[:3, :3])
+
+
+def _nearest_turn(directions: np.ndarray) -> Turn:
+    """Pair each new axis (a row) with the old axis (a column) that runs most nearly along it."""
+    closeness = np.abs(directions) / np.linalg.norm(directions, axis=0)
+    axes = [0, 0, 0]
+    for _ in range(3):
+        new, old = divmod(int(closeness.argmax()), 3)
+        axes[new] = old
+        closeness[new, :] = closeness[:, old] = -1
+    return Turn(tuple(axes), tuple(bool(directions[new, old] < 0) for new, old in enumerate(axes)))
+
+
+def _by(sizes: np.ndarray | tuple[float, ...]) -> str:
+    return " × ".join(f"{size:g}" for size in sizes)
