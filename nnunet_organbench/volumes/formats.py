@@ -11,7 +11,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from zlib_ng import gzip_ng, zlib_ng
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.volumes.grids import Grid, GridMismatch, Turn
@@ -28,7 +28,7 @@ _READ_ERRORS = (
     RuntimeError,
     ValueError,
     zlib.error,
-    isal_zlib.error,
+    zlib_ng.error,
     nib.filebasedimages.ImageFileError,
     nib.spatialimages.HeaderDataError,
 )
@@ -100,7 +100,7 @@ def _open_nifti(path: Path) -> Volume:
 
 
 def _nifti_slabs(path: Path, offset: int, dtype: np.dtype, count: int) -> Iterator[np.ndarray]:
-    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+    with gzip_ng.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
         stream.seek(offset)
         step = _SLAB_BYTES // dtype.itemsize
         for start in range(0, count, step):

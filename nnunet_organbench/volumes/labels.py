@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator, Field
 
 from nnunet_organbench.discovery import bundled_folder
@@ -39,24 +40,25 @@ class LabelSet:
 
     @cached_property
     def _by_key(self) -> dict[tuple[str, ...], str]:
-        return {_key(organ): organ for organ in self.organs}
+        return {organ_key(organ): organ for organ in self.organs}
 
     def find(self, name: str) -> str | None:
         """Return this set's name for an organ, however it is spelled."""
-        return name if name in self.organs else self._by_key.get(_key(canonical_name(name)))
+        return name if name in self.organs else self._by_key.get(organ_key(name))
 
     def members(self, organ: str, other: "LabelSet") -> tuple[str, ...]:
         """Name the labels here that make up `organ` when this set is compared with `other`.
 
-        These are the organ itself and those of its parts that `other` does not label: beside
-        AMOS, TotalSegmentator's left kidney includes its cyst.
+        Beside AMOS, TotalSegmentator's left kidney includes its cyst, and its prostate stands in
+        for prostate_uterus.
         """
-        parts = [part for part in _vocabulary()["parts"].get(organ, ()) if not other.find(part)]
-        return tuple(filter(None, map(self.find, [organ, *parts])))
+        own = self.find(organ)
+        related = _vocabulary()["within" if own else "parts"].get(organ, ())
+        extra = [m for name in related if not other.find(name) for m in self.members(name, other)]
+        return (own, *extra) if own else tuple(extra)
 
-    def ids_of(self, organ: str, other: "LabelSet") -> tuple[int, ...]:
-        """Return the ids of the `members` of `organ`."""
-        members = self.members(organ, other)
+    def ids_of(self, members: Iterable[str]) -> tuple[int, ...]:
+        """Return the ids of these labels together."""
         return tuple(dict.fromkeys(label for member in members for label in self.organs[member]))
 
 
@@ -65,19 +67,39 @@ def canonical_name(name: str) -> str:
     return _our_names().get(_key(name)) or "_".join(_words(name)) or name
 
 
-def load_label_set(name_or_path: str | Path) -> LabelSet:
-    """Load a preset by name, a TOML file like the presets, or a `dataset.json`."""
-    path = find_preset(name_or_path, "evaluation/labels")
-    if path.suffix.lower() == ".json":
-        table = _dataset_labels(path)
+def is_known_organ(name: str) -> bool:
+    """Say whether a name, however it is spelled, is in `evaluation/aliases.toml`."""
+    return _key(name) in _our_names()
+
+
+@cache
+def organ_key(name: str) -> tuple[str, ...]:
+    """Return what all the names of one organ have in common."""
+    return _key(canonical_name(name))
+
+
+LabelChoice = str | Path | LabelSet | Mapping[str, int | Sequence[int]]
+
+
+def load_label_set(name_or_path: LabelChoice) -> LabelSet:
+    """Load a preset by name, a TOML file like the presets, or a `dataset.json`.
+
+    From Python, a table of organ and ids, as in `dataset.json`, will do as well.
+    """
+    if isinstance(name_or_path, LabelSet):
+        return name_or_path
+    if isinstance(name_or_path, Mapping):
+        name, table = "labels", _dataset_labels(name_or_path, "labels")
     else:
-        table = read_toml(path)
-    checked = check_settings(_LabelFile, table, path)
+        name, path = str(name_or_path), find_preset(name_or_path, "evaluation/labels")
+        is_json = path.suffix.lower() == ".json"
+        table = _dataset_labels(read_json(path), name) if is_json else read_toml(path)
+    checked = check_settings(_LabelFile, table, name)
     named = {organ: [label for label in ids if label] for organ, ids in checked.organs.items()}
     named = {organ: ids for organ, ids in named.items() if ids}
     if not named:
-        raise InputError(f"{path} names no organ. Give each organ's name and id.")
-    return name_labels(str(name_or_path), named, checked.ignore)
+        raise InputError(f"{name} names no organ. Give each organ's name and id.")
+    return name_labels(name, named, checked.ignore)
 
 
 def name_labels(name: str, ids: Mapping[str, Sequence[int]], ignore: int | None = None) -> LabelSet:
@@ -93,19 +115,21 @@ def name_labels(name: str, ids: Mapping[str, Sequence[int]], ignore: int | None 
     return LabelSet(name, dict(sorted(organs.items(), key=lambda item: min(item[1]))), ignore)
 
 
-def shared_organs(reference: LabelSet, predictions: Iterable[LabelSet]) -> tuple[str, ...]:
-    """Name the organs that the reference's set and every prediction's set can all express."""
-    others = list(predictions)
-    wholes = [organ for other in others for organ in other.organs if not reference.find(organ)]
-    return tuple(
+def match_organs(sets: Sequence[LabelSet]) -> list[dict[str, tuple[str, ...]]]:
+    """For each set, give the members of every organ that all the sets can express."""
+    in_all = {organ: () for organ in sets[0].organs if all(each.find(organ) for each in sets)}
+    common = LabelSet("common", in_all)
+    others = {organ_key(o): o for each in sets for o in each.organs if not sets[0].find(o)}
+    organs = [
         organ
-        for organ in dict.fromkeys([*reference.organs, *wholes])
-        if all(reference.members(organ, o) and o.members(organ, reference) for o in others)
-    )
+        for organ in [*sets[0].organs, *others.values()]
+        if all(each.members(organ, common) for each in sets)
+    ]
+    return [{organ: each.members(organ, common) for organ in organs} for each in sets]
 
 
 _Id = Annotated[int, Field(ge=0, lt=2**32)]
-_Ids = Annotated[list[_Id], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [ids])]
+_Ids = Annotated[list[_Id], BeforeValidator(lambda ids: [ids] if np.isscalar(ids) else ids)]
 
 
 class _LabelFile(Settings):
@@ -113,27 +137,28 @@ class _LabelFile(Settings):
     ignore: _Id | None = None
 
 
-def _dataset_labels(path: Path) -> dict[str, Any]:
+def _dataset_labels(content: Any, source: str) -> dict[str, Any]:
     """Read nnU-Net v2's name-to-id table, or the id-to-name table of v1 and the Decathlon."""
-    content = read_json(path)
-    labels = content.get("labels", content) if isinstance(content, dict) else None
-    if not isinstance(labels, dict):
-        raise InputError(f'{path} has no table "labels". Give a dataset.json that names its ids.')
-    if all(key.isdecimal() and isinstance(name, str) for key, name in labels.items()):
+    labels = content.get("labels", content) if isinstance(content, Mapping) else None
+    if not isinstance(labels, Mapping):
+        raise InputError(f'{source} has no table "labels". Give a dataset.json that names its ids.')
+    if all(str(key).isdecimal() and isinstance(name, str) for key, name in labels.items()):
         by_name: dict[str, list[str]] = {}
         for label, name in labels.items():
             by_name.setdefault(name, []).append(label)
         return {"organs": by_name}
-    return {"ignore": labels.pop("ignore", None), "organs": labels}
+    organs = dict(labels)
+    return {"ignore": organs.pop("ignore", None), "organs": organs}
 
 
 def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-@cache
 def _key(name: str) -> tuple[str, ...]:
-    return tuple(sorted(_SIDES.get(w, w) for w in _words(name) if w not in ("and", "or")))
+    """Drop the order of a name's words, but not of its numbers: zone 1-2 is not zone 2-1."""
+    words = [_SIDES.get(word, word) for word in _words(name) if word not in ("and", "or")]
+    return tuple(sorted(words, key=lambda word: "" if word.isdecimal() else word))
 
 
 @cache

@@ -1,0 +1,90 @@
+"""From folders of label maps to tables, tests and the report, in one call."""
+
+from pathlib import Path
+from typing import Any
+
+from nnunet_organbench.analysis.results import Costs, check_options, write_results
+from nnunet_organbench.scoring.folders import score_folders
+from nnunet_organbench.scoring.sources import PathLike, Predictions
+from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice
+from nnunet_organbench.stats.results import Results
+from nnunet_organbench.volumes.labels import LabelChoice
+
+CACHE = ".scores"
+
+
+def evaluate(
+    reference: PathLike,
+    predictions: Predictions,
+    out: PathLike | None = None,
+    *,
+    labels: LabelChoice | None = None,
+    reference_labels: LabelChoice | None = None,
+    convention: str = "deepmind",
+    tolerance: ToleranceChoice = DEFAULT_MM,
+    missed: str = "diagonal",
+    spurious: str = "zero",
+    only_predicted: bool = False,
+    images: PathLike | None = None,
+    workers: int | None = None,
+    reference_model: str | None = None,
+    report: bool = True,
+    case_table: PathLike | None = None,
+    costs: Costs | None = None,
+    seed: int = 0,
+) -> Results:
+    """Score one or more models organ by organ, as `organbench-evaluate` does.
+
+    Args:
+        reference: A folder of label maps, or of one folder of masks for each case.
+        predictions: One path, several, or a table of model name and path. Each is like the
+            reference, or an nnU-Net fold or model folder.
+        out: Where to write the tables and the report. A later run with the same folder scores
+            only what is new or changed. With None, nothing is written.
+        labels: A preset's name, a `dataset.json`, or a table of organ and ids. Default: the
+            `dataset.json` in or above the folders; without one, organs are named by id.
+        reference_labels: The reference's label set where it differs. Organs are matched by name.
+        convention: `deepmind`, `monai` or `medpy`: whose HD95, HD, ASSD and NSD to compute.
+        tolerance: For NSD: millimetres, a preset's name, a file, or a table of organ and mm.
+        missed: A missed organ's distances: the image's `diagonal`, or `exclude`.
+        spurious: The scores of an organ that is only predicted: `zero`, or `exclude`.
+        only_predicted: Score just the cases that every model has, and list the rest.
+        images: A folder of the cases' images, for the report's overlays.
+        workers: Threads. Default: the cores this process may use.
+        reference_model: The published test's reference. Default: each metric's leader.
+        report: Whether to make `report.html`, `figures/` and `tables/`.
+        case_table: A CSV file with a column of cases and columns of subgroups.
+        costs: A CSV file or data frame of each model's parameters, gflops and the like.
+        seed: Of the bootstrap.
+
+    Returns:
+        The data frames `cases`, `summary` and `tests`, with any `findings`.
+
+    Raises:
+        InputError: With every faulty file, or the faulty option.
+    """
+    options: dict[str, Any] = {
+        "reference_model": reference_model,
+        "report": report,
+        "case_table": case_table,
+        "costs": costs,
+        "seed": seed,
+    }
+    scores = score_folders(
+        reference,
+        predictions,
+        labels=labels,
+        reference_labels=reference_labels,
+        convention=convention,
+        tolerance=tolerance,
+        missed=missed,
+        spurious=spurious,
+        only_predicted=only_predicted,
+        images=images,
+        workers=workers,
+        cache=None if out is None else Path(out).expanduser() / CACHE,
+        before_scoring=lambda models, cases: check_options(
+            out, models=models, cases=cases, **options
+        ),
+    )
+    return write_results(scores, out, **options)

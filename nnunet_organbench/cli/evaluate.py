@@ -1,0 +1,97 @@
+"""Score label maps organ by organ: Dice, HD95, NSD and more, with tests and a report.
+
+REFERENCE is a folder of label maps (.nii, .nii.gz, .nrrd, .mha), a folder with one folder of masks
+for each case, or one file. PREDICTIONS is the same, or an nnU-Net fold or model folder. Running
+again with the same -o scores only what is new or changed.
+"""
+
+import argparse
+from pathlib import Path
+
+from nnunet_organbench.cli.results import add_result_arguments, print_results, result_options
+from nnunet_organbench.scoring.choices import CHOICES
+
+EXAMPLE = "organbench-evaluate labelsTs unet=pred/unet swin=pred/swin --labels amos -o results"
+
+_CHOICE_HELP = {
+    "convention": "whose HD95, HD, ASSD and NSD to compute; deepmind is surface-distance's",
+    "missed": "a missed organ's distances: the image's diagonal, or left empty",
+    "spurious": "the scores of an organ that only the prediction has: 0, or left empty",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add this command's arguments."""
+    parser.add_argument("reference", metavar="REFERENCE", help="the true labels")
+    parser.add_argument(
+        "predictions",
+        nargs="+",
+        metavar="[NAME=]PREDICTIONS",
+        help="one for each model, named after its folder unless NAME is given",
+    )
+    add = parser.add_argument_group("scoring").add_argument
+    add(
+        "--labels",
+        metavar="SET",
+        help="amos, totalsegmentator-v1, totalsegmentator-v2, flare22, btcv, or a dataset.json "
+        "(default: the dataset.json in or above the folders, or else organs are named by id)",
+    )
+    add(
+        "--reference-labels",
+        metavar="SET",
+        help="the reference's label set where it differs; organs are matched by name",
+    )
+    for option, choices in CHOICES.items():
+        explained = f"{_CHOICE_HELP[option]} (default: %(default)s)"
+        add(f"--{option}", type=str.lower, choices=choices, default=choices[0], help=explained)
+    add(
+        "--tolerance",
+        default="1",
+        metavar="MM",
+        help="for NSD: millimetres, flare22, or a TOML file of organ = mm (default: %(default)s)",
+    )
+    add(
+        "--only-predicted",
+        action="store_true",
+        help="score just the cases that every model has, and list the rest",
+    )
+    add("--images", metavar="FOLDER", help="the cases' CT volumes, for the report's overlays")
+    add(
+        "-j",
+        "--workers",
+        type=int,
+        metavar="N",
+        help="threads (default: the cores this process may use)",
+    )
+    add_result_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Score, write the results and print the table."""
+    from nnunet_organbench.analysis.evaluate import evaluate
+    from nnunet_organbench.scoring.sources import name_models
+
+    results = evaluate(
+        args.reference,
+        name_models(map(_split_name, args.predictions)),
+        args.out,
+        labels=args.labels,
+        reference_labels=args.reference_labels,
+        convention=args.convention,
+        tolerance=args.tolerance,
+        missed=args.missed,
+        spurious=args.spurious,
+        only_predicted=args.only_predicted,
+        images=args.images,
+        workers=args.workers,
+        **result_options(args),
+    )
+    print_results(results, args.out)
+    for note in results.scores.notes:
+        print(f"Note: {note}")
+
+
+def _split_name(argument: str) -> tuple[str | None, str]:
+    """Split NAME=PATH, unless the whole is a path, such as runs/lr=0.01."""
+    name, _, path = argument.partition("=")
+    return (name, path) if path and not Path(argument).expanduser().exists() else (None, argument)

@@ -1,0 +1,71 @@
+"""The three meanings of HD95, HD, ASSD and NSD, each that of one library."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnunet_organbench.metrics.distances import Distances
+
+_SHARE = 0.95
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What a library takes for the surface, and how it sums up the distances.
+
+    Attributes:
+        elements: Surface elements weighted by area, or else border voxels, counted.
+        hd95: From the distances in the two directions.
+        precision: The type in which distances are compared with a tolerance.
+    """
+
+    elements: bool
+    hd95: Callable[[Distances, Distances], float]
+    precision: type[np.floating] = np.float64
+
+    def summarise(
+        self, there: Distances, back: Distances, tolerances_mm: Sequence[float]
+    ) -> tuple[float, float, float, list[float]]:
+        """Return HD95, HD, ASSD and the NSD at each tolerance. The last two pool both surfaces."""
+        mm, weights = _pooled(there, back)
+        covered = np.concatenate(([0], np.cumsum(weights)))
+        limits = np.array(tolerances_mm, self.precision)
+        within = np.searchsorted(mm.astype(self.precision), limits, side="right")
+        assd = float((mm * weights).sum() / covered[-1])
+        return self.hd95(there, back), float(mm[-1]), assd, (covered[within] / covered[-1]).tolist()
+
+
+def _pooled(there: Distances, back: Distances) -> tuple[np.ndarray, np.ndarray]:
+    mm = np.concatenate((there.mm, back.mm))
+    order = np.argsort(mm, kind="stable")
+    return mm[order], np.concatenate((there.weights, back.weights))[order]
+
+
+def _by_area(distances: Distances) -> float:
+    """Return the least distance within which 95% of the area lies."""
+    mm, shares = distances.mm, np.cumsum(distances.weights) / distances.weights.sum()
+    if np.abs(shares - _SHARE).min() < 1e-9:
+        # At exactly 95%, rounding decides between two distances that may be far apart. Add up
+        # in surface-distance's order, so that it decides the same way.
+        mm, areas = distances.by_point()
+        order = np.lexsort((areas, mm))
+        mm, shares = mm[order], np.cumsum(areas[order]) / areas[order].sum()
+    return float(mm[np.searchsorted(shares, _SHARE)])
+
+
+def _by_count(mm: np.ndarray, counts: np.ndarray) -> float:
+    """Return the 95th percentile, interpolated as NumPy does."""
+    ends = np.cumsum(counts)
+    rank = _SHARE * (ends[-1] - 1)
+    below, above = mm[np.searchsorted(ends, [np.floor(rank), np.ceil(rank)], side="right")]
+    return float(below + (above - below) * (rank % 1))
+
+
+CONVENTIONS = {
+    "deepmind": Convention(True, lambda *both: max(map(_by_area, both))),
+    "monai": Convention(
+        False, lambda *both: max(_by_count(one.mm, one.weights) for one in both), np.float32
+    ),
+    "medpy": Convention(False, lambda *both: _by_count(*_pooled(*both))),
+}

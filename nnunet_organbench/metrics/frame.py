@@ -1,0 +1,66 @@
+"""The grid on which one case is scored, with the tables that depend only on its spacing."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from surface_distance import lookup_tables
+
+# How many voxels to either side one 64-bit read of a row is sure to show.
+WINDOW = 28
+
+
+class Frame:
+    """A grid's shape and spacing, in the order of the reference's axes.
+
+    The kernels name their axes z, y and x. They pack x into bits and search along it for free,
+    so x is the axis with the finest spacing and z the one with the coarsest.
+
+    Attributes:
+        order: The grid's axis for each of z, y and x.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], spacing_mm: Sequence[float], stored_axes: Sequence[int]
+    ) -> None:
+        """Among axes of like spacing, keep the order of `stored_axes`, slowest first."""
+        self.shape = tuple(shape)
+        self.spacing_mm = tuple(spacing_mm)
+        self.order = sorted(stored_axes, key=lambda axis: -round(math.log(spacing_mm[axis]), 1))
+        self.steps_mm = np.take(spacing_mm, self.order)
+
+    def lengths_mm(self, offsets: Sequence[np.ndarray]) -> np.ndarray:
+        """Measure offsets along z, y and x.
+
+        The operations and their order are those of SciPy's distance transform, so that a
+        distance at exactly a tolerance falls on the same side of it.
+        """
+        a, b, c = (offsets[self.order.index(axis)] * mm for axis, mm in enumerate(self.spacing_mm))
+        return np.sqrt(a * a + b * b + c * c)
+
+    @cached_property
+    def element_areas(self) -> np.ndarray:
+        """The area in mm² of each surface element, by its code: bit `4 z + 2 y + x` is a voxel."""
+        areas = lookup_tables.create_table_neighbour_code_to_surface_area(self.spacing_mm)
+        weights = lookup_tables.ENCODE_NEIGHBOURHOOD_3D_KERNEL.transpose(self.order).ravel()
+        return areas[(np.arange(256)[:, None] >> np.arange(8) & 1) @ weights]
+
+    @cached_property
+    def neighbourhood(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Every offset shorter than the window, for the search around a point.
+
+        Returns:
+            The rows as (dz, dy), nearest first; the distinct distances in mm, ascending; and for
+            each row and each dx up to `WINDOW + 1`, the index of its distance. An index equal to
+            the number of distances means out of reach.
+        """
+        zero, steps = np.zeros(1), np.arange(WINDOW + 2)
+        reach = self.lengths_mm((zero, zero, steps[-1:]))[0]
+        dz, dy = (grid.ravel() for grid in np.meshgrid(*[np.arange(2 * WINDOW)] * 2))
+        row_mm = self.lengths_mm((dz, dy, zero))
+        rows = np.argsort(row_mm)[: np.count_nonzero(row_mm < reach)]
+        lengths = self.lengths_mm((dz[rows, None], dy[rows, None], steps))
+        distances = np.unique(lengths[lengths < reach])
+        ranks = np.searchsorted(distances, lengths).astype(np.uint16)
+        return np.column_stack((dz[rows], dy[rows])), distances, ranks

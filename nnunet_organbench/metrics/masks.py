@@ -1,0 +1,182 @@
+"""One organ as a box of bits, 64 voxels to a word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nnunet_organbench.metrics.bits import count_ones, kernel
+from nnunet_organbench.metrics.frame import Frame
+from nnunet_organbench.metrics.runs import Runs
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """Set voxels on a `Frame`'s z, y and x axes.
+
+    The box has room for a surface and then an empty margin, of one row along z and y and one word
+    along x. The kernels rely on that margin in place of bounds checks.
+
+    Attributes:
+        words: Bit `i` of `words[z, y, w]` is the voxel at `origin + (z, y, 64 w + i)`.
+        rows: Marks each (z, y) that may hold a set bit.
+        origin: Its x is a multiple of 64, so the words of any two masks line up.
+    """
+
+    words: np.ndarray
+    rows: np.ndarray
+    origin: tuple[int, int, int]
+
+    @cached_property
+    def count(self) -> int:
+        """The number of set voxels."""
+        return self.overlap(self)
+
+    def overlap(self, other: "Mask") -> int:
+        """Count the voxels set in both masks."""
+        return _count_shared(self.words, self.rows, other.words, other.rows, self._shift(other))
+
+    def without(self, other: "Mask") -> "Mask":
+        """Return this mask less the voxels of `other`."""
+        words = self.words.copy()
+        here, there = [], []
+        for size, other_size, shift in zip(
+            words.shape, other.words.shape, self._shift(other), strict=True
+        ):
+            start = max(shift, 0)
+            stop = max(start, min(size, shift + other_size))
+            here.append(slice(start, stop))
+            there.append(slice(start - shift, stop - shift))
+        words[tuple(here)] &= ~other.words[tuple(there)]
+        return replace(self, words=words)
+
+    def _shift(self, other: "Mask") -> tuple[int, int, int]:
+        """Return the index in `words` at which the other box starts."""
+        z, y, x = (there - here for here, there in zip(self.origin, other.origin, strict=True))
+        return z, y, x // 64
+
+
+def paint(parts: Sequence[Runs], frame: Frame) -> Mask:
+    """Make the mask of all the voxels in `parts`, whichever way each was stored."""
+    if not parts:
+        return Mask(np.zeros((0, 0, 0), np.uint64), np.zeros((0, 0), bool), (0, 0, 0))
+    boxes = [_box(runs, frame) for runs in parts]
+    low = [min(box[axis][0] for box in boxes) for axis in range(3)]
+    high = [max(box[axis][1] for box in boxes) for axis in range(3)]
+    origin = (low[0] - 1, low[1] - 1, (low[2] // 64 - 1) * 64)
+    depth, height = high[0] + 3 - origin[0], high[1] + 3 - origin[1]
+    width = (high[2] + 1 - origin[2]) // 64 + 2
+    mask = Mask(
+        np.zeros((depth, height, width), np.uint64), np.zeros((depth, height), bool), origin
+    )
+    for runs in parts:
+        _paint(
+            runs.starts,
+            runs.stops,
+            *(frame.shape[axis] for axis in runs.axes[1:]),
+            _addressing(runs, frame, origin, (height * width * 64, width * 64, 1)),
+            _addressing(runs, frame, origin, (height, 1, 0)),
+            mask.words.reshape(-1),
+            mask.rows.reshape(-1),
+        )
+    return mask
+
+
+def _box(runs: Runs, frame: Frame) -> list[tuple[int, int]]:
+    """Return the first and last index along z, y and x."""
+    stored = _stored_box(runs.starts, runs.stops, *(frame.shape[axis] for axis in runs.axes[1:]))
+    box = {}
+    for axis, flip, (low, high) in zip(runs.axes, runs.flips, stored, strict=True):
+        last = frame.shape[axis] - 1
+        box[axis] = (last - high, last - low) if flip else (low, high)
+    return [box[axis] for axis in frame.order]
+
+
+def _addressing(
+    runs: Runs, frame: Frame, origin: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[int, ...]:
+    """Return the address of the first stored voxel, and the step along each stored axis."""
+    base = -sum(start * stride for start, stride in zip(origin, strides, strict=True))
+    steps = []
+    for axis, flip in zip(runs.axes, runs.flips, strict=True):
+        stride = strides[frame.order.index(axis)]
+        base += flip * (frame.shape[axis] - 1) * stride
+        steps.append(-stride if flip else stride)
+    return (base, *steps)
+
+
+@kernel
+def _count_shared(
+    words: np.ndarray,
+    rows: np.ndarray,
+    other_words: np.ndarray,
+    other_rows: np.ndarray,
+    shift: tuple[int, int, int],
+) -> int:
+    dz, dy, dw = shift
+    count = 0
+    for z in range(max(dz, 0), min(words.shape[0], dz + other_words.shape[0])):
+        for y in range(max(dy, 0), min(words.shape[1], dy + other_words.shape[1])):
+            if rows[z, y] and other_rows[z - dz, y - dy]:
+                for w in range(max(dw, 0), min(words.shape[2], dw + other_words.shape[2])):
+                    count += count_ones(words[z, y, w] & other_words[z - dz, y - dy, w - dw])
+    return count
+
+
+@kernel
+def _stored_box(
+    starts: np.ndarray, stops: np.ndarray, height: int, width: int
+) -> tuple[tuple[int, int], ...]:
+    y_low, y_high, x_low, x_high = height, 0, width, 0
+    for run in range(len(starts)):
+        at, stop = np.int64(starts[run]), np.int64(stops[run])
+        while at < stop:
+            _, y, x = _unravel(at, height, width)
+            length = min(stop - at, width - x)
+            y_low, y_high = min(y_low, y), max(y_high, y)
+            x_low, x_high = min(x_low, x), max(x_high, x + length - 1)
+            at += length
+    plane = height * width
+    return (starts[0] // plane, (stops[-1] - 1) // plane), (y_low, y_high), (x_low, x_high)
+
+
+@kernel
+def _paint(
+    starts: np.ndarray,
+    stops: np.ndarray,
+    height: int,
+    width: int,
+    to_bit: tuple[int, ...],
+    to_row: tuple[int, ...],
+    words: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    for run in range(len(starts)):
+        at, stop = np.int64(starts[run]), np.int64(stops[run])
+        while at < stop:
+            z, y, x = _unravel(at, height, width)
+            length = min(stop - at, width - x)
+            at += length
+            bit = to_bit[0] + z * to_bit[1] + y * to_bit[2] + x * to_bit[3]
+            row = to_row[0] + z * to_row[1] + y * to_row[2] + x * to_row[3]
+            if to_row[3] == 0:  # the run lies along a row, so fill it a word at a time
+                rows[row] = True
+                bit = min(bit, bit + (length - 1) * to_bit[3])
+                while length:
+                    piece = min(length, 64 - (bit & 63))
+                    words[bit >> 6] |= ~np.uint64(0) >> np.uint64(64 - piece) << np.uint64(bit & 63)
+                    bit += piece
+                    length -= piece
+            else:
+                single = np.uint64(1) << np.uint64(bit & 63)
+                for step in range(length):
+                    rows[np.uint64(row + step * to_row[3])] = True
+                    words[np.uint64((bit + step * to_bit[3]) >> 6)] |= single
+
+
+@kernel
+def _unravel(position: int, height: int, width: int) -> tuple[int, int, int]:
+    row = np.int64(np.uint32(position) // np.uint32(width))
+    z = np.int64(np.uint32(row) // np.uint32(height))
+    return z, row - z * height, position - row * width
