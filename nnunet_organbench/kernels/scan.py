@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 # Elements in one chunk's states. A CPU wants them in its cache; a GPU wants few, large launches.
-CPU_CHUNK_ELEMENTS = 2**19
+CPU_CHUNK_ELEMENTS = 2**20
 GPU_CHUNK_ELEMENTS = 2**26
 MIN_CHUNK_TOKENS = 32
 
@@ -24,7 +24,7 @@ MIN_CHUNK_TOKENS = 32
 def selective_scan(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """Run `h[t] = exp(delta[t] a) h[t-1] + delta[t] b[t] u[t]` from zero; return `c[t] · h[t]`.
 
-    All five share one dtype, float32 or float64, and autocast must be off.
+    All five share one dtype, float32 or float64. Autocast has no effect.
 
     Args:
         u: The input, `(batch, tokens, channels)`.
@@ -74,12 +74,10 @@ def _chunk_states(
     return states, decays
 
 
-def _sum_over_state(weights: Tensor, states: Tensor) -> Tensor:
-    return (weights[:, :, None] @ states).squeeze(2)
-
-
-def _sum_over_channels(weights: Tensor, states: Tensor) -> Tensor:
-    return (weights[:, :, None] @ states.mT).squeeze(2)
+def _weighted_sum(weights: Tensor, rows: Tensor) -> Tensor:
+    """For each token, its `(n,)` weights times its `(n, m)` rows, at full precision."""
+    with torch.autocast(rows.device.type, enabled=False):
+        return (weights[:, :, None] @ rows).squeeze(2)
 
 
 def _allocate_outputs(
@@ -104,7 +102,7 @@ def _forward(
     for index in range(len(entries) - 1):
         at = slice(None), slice(index * chunk, (index + 1) * chunk)
         states, _ = _chunk_states(delta[at] * u[at], delta[at], rates, b[at], entries[index])
-        y[at] = _sum_over_state(c[at], states)
+        y[at] = _weighted_sum(c[at], states)
         entries[index + 1] = states[:, -1]
     return y, entries
 
@@ -128,13 +126,13 @@ def _backward(
         at = slice(None), slice(index * chunk, (index + 1) * chunk)
         drive = delta[at] * u[at]
         states, decays = _chunk_states(drive, delta[at], rates, b[at], entries[index])
-        dc[at] = _sum_over_channels(dy[at], states)
+        dc[at] = _weighted_sum(dy[at], states.mT)
 
         dstates = c[at][..., None] * dy[at][:, :, None]
         dstates[:, -1] += dexit
         _propagate(dstates, decays[:, 1:], backwards=True)
-        db[at] = _sum_over_channels(drive, dstates)
-        ddrive = _sum_over_state(b[at], dstates)
+        db[at] = _weighted_sum(drive, dstates.mT)
+        ddrive = _weighted_sum(b[at], dstates)
         du[at] = ddrive * delta[at]
 
         # In place, `dstates` becomes the gradient of the exponent, delta × a.
@@ -153,9 +151,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _differentiate(ctx: Any, dy: Tensor, _dentries: Tensor) -> tuple[Tensor | None, ...]:
-    # A caller may run backward inside autocast, which would halve the matrix products' precision.
-    with torch.autocast(dy.device.type, enabled=False):
-        return *_backward(*ctx.saved_tensors, dy, ctx.chunk), None
+    return *_backward(*ctx.saved_tensors, dy, ctx.chunk), None
 
 
 _forward.register_fake(_allocate_outputs)

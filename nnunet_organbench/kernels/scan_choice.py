@@ -40,11 +40,10 @@ def chosen_scan() -> Scan:
     if name == "mamba-ssm":
         try:
             import_module("mamba_ssm.ops.selective_scan_interface")
-            import_module("selective_scan_cuda")  # The package can be installed without it.
         except ImportError as error:
             raise InputError(
-                f"{VARIABLE}=mamba-ssm, but its CUDA kernel does not load ({error}). Install it "
-                "with `pip install --no-build-isolation 'nnunet-organbench[mamba]'`, or unset "
+                f"{VARIABLE}=mamba-ssm, but its CUDA kernel does not load ({error}). Install the "
+                "mamba extra with `pip install --no-build-isolation mamba-ssm`, or unset "
                 f"{VARIABLE}: the built-in scan uses the same weights."
             ) from error
     return scans[name]

@@ -7,7 +7,7 @@ from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
 from nnunet_organbench.networks.options import AttentionUNetOptions
 
 
-class AttentionUNet(SegmentationNetwork, AttentionUnet):
+class AttentionUNet(SegmentationNetwork, AttentionUnet):  # type: ignore[misc]
     """MONAI's reading of Oktay et al. (2018): strided convolutions, and a gate on every skip."""
 
     def __init__(self, geometry: Geometry, options: AttentionUNetOptions) -> None:

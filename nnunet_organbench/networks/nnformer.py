@@ -27,7 +27,7 @@ def _convolve(conv: nn.Module, x: Tensor) -> Tensor:
 def _blocks(
     geometry: Geometry, options: NNFormerOptions, level: int, *, decoder: bool
 ) -> nn.ModuleList:
-    """A level's two blocks. Drop path rises evenly along the encoder, and again along the decoder."""
+    """A level's two blocks. Drop path rises evenly along the encoder, and along the decoder."""
     width, heads = options.embed_dim << level, options.num_heads[level]
     edges = zip(geometry.patch_size, EMBED_STRIDE, strict=True)
     grid = tuple(edge // (stride << level) for edge, stride in edges)

@@ -12,7 +12,7 @@ from nnunet_organbench.settings import Settings
 
 Width = Annotated[int, Field(strict=True, ge=1, le=16384)]
 Count = Annotated[int, Field(strict=True, ge=1, le=128)]
-FourCounts = tuple[Count, Count, Count, Count]
+FourCounts = Annotated[tuple[Count, ...], Field(min_length=4, max_length=4)]
 
 
 def _require_heads_divide(name: str, width: int, heads: Sequence[int]) -> None:

@@ -1,5 +1,7 @@
 """SegResNet, from MONAI."""
 
+from typing import Any
+
 from monai.networks.nets import SegResNetDS
 from torch import Tensor
 
@@ -9,6 +11,8 @@ from nnunet_organbench.networks.options import SegResNetOptions
 
 class SegResNet(SegmentationNetwork, SegResNetDS):
     """SegResNet (Myronenko, 2019) with a head on every decoder level and no VAE branch."""
+
+    up_layers: Any
 
     def __init__(self, geometry: Geometry, options: SegResNetOptions) -> None:
         levels = len(options.blocks_down) - 1

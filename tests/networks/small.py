@@ -1,6 +1,9 @@
 """Options that shrink each architecture enough to train on a CPU."""
 
+import torch
+
 from nnunet_organbench.networks.base import Geometry
+from nnunet_organbench.networks.table import ARCHITECTURES
 
 _NARROW = {"base_features": 4, "max_features": 16}
 
@@ -29,3 +32,17 @@ SMALL_GEOMETRY = Geometry(
     strides=((1, 1, 1), (1, 2, 2), (2, 2, 2), (2, 2, 2)),
     kernel_sizes=((1, 3, 3), (3, 3, 3), (3, 3, 3), (3, 3, 3)),
 )
+
+
+def small_options(key, **changes):
+    return ARCHITECTURES[key].options(**SMALL_OPTIONS[key] | changes)
+
+
+def build_small(key, geometry=SMALL_GEOMETRY, precision="mixed", **changes):
+    torch.manual_seed(0)
+    return ARCHITECTURES[key].build(geometry, small_options(key, **changes), precision)
+
+
+def random_image(geometry=SMALL_GEOMETRY):
+    shape = (1, geometry.input_channels, *geometry.patch_size)
+    return torch.randn(shape, generator=torch.Generator().manual_seed(1))
