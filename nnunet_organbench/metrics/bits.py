@@ -1,14 +1,19 @@
 """Processor instructions that Numba does not expose, for kernels that work on bits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 # Kernels release the GIL, so threads score in parallel, and are compiled once per installation.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Callable[..., Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
+# Callers leave out an intrinsic's first argument, which Numba's own annotations do not know.
+intrinsic: Callable[..., Any] = extending.intrinsic
+# Widens any integer. Numba's `int` keeps an unsigned type, and mixing the two gives floats.
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 _WORD = ir.IntType(64)
 _ZERO_GIVES_64 = ir.Constant(ir.IntType(1), 0)

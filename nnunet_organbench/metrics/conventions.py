@@ -54,10 +54,10 @@ def _by_area(distances: Distances) -> float:
     return float(mm[np.searchsorted(shares, _SHARE)])
 
 
-def _by_count(mm: np.ndarray, counts: np.ndarray) -> float:
-    """Return the 95th percentile, interpolated as NumPy does."""
+def _by_count(mm: np.ndarray, counts: np.ndarray, precision: type[np.floating]) -> float:
+    """Return the 95th percentile, interpolated. MONAI holds even the 0.95 in float32."""
     ends = np.cumsum(counts)
-    rank = _SHARE * (ends[-1] - 1)
+    rank = float(precision(_SHARE)) * (ends[-1] - 1)
     below, above = mm[np.searchsorted(ends, [np.floor(rank), np.ceil(rank)], side="right")]
     return float(below + (above - below) * (rank % 1))
 
@@ -65,7 +65,9 @@ def _by_count(mm: np.ndarray, counts: np.ndarray) -> float:
 CONVENTIONS = {
     "deepmind": Convention(True, lambda *both: max(map(_by_area, both))),
     "monai": Convention(
-        False, lambda *both: max(_by_count(one.mm, one.weights) for one in both), np.float32
+        False,
+        lambda *both: max(_by_count(one.mm, one.weights, np.float32) for one in both),
+        np.float32,
     ),
-    "medpy": Convention(False, lambda *both: _by_count(*_pooled(*both))),
+    "medpy": Convention(False, lambda *both: _by_count(*_pooled(*both), np.float64)),
 }

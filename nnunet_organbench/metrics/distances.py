@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import kernel, leading_zeros, trailing_zeros, word_at
+from nnunet_organbench.metrics.bits import kernel, leading_zeros, signed, trailing_zeros, word_at
 from nnunet_organbench.metrics.frame import WINDOW, Frame
 from nnunet_organbench.metrics.surfaces import Surface
 from nnunet_organbench.metrics.sweep import nearest_offsets
@@ -55,7 +55,6 @@ def measure(source: Surface, target: Surface, frame: Frame) -> Distances:
         target.bits.origin,
         target.low,
         target.high,
-        _reach(rows),
         rows,
         rank_table,
         _sweep_cost(source, target) // 2,
@@ -73,10 +72,6 @@ def measure(source: Surface, target: Surface, frame: Frame) -> Distances:
     return Distances(mm, weights, source, ranks, near_mm, far_mm)
 
 
-def _reach(rows: np.ndarray) -> tuple[int, int, int]:
-    return (*rows.max(axis=0).tolist(), WINDOW)
-
-
 def _sweep_cost(source: Surface, target: Surface) -> int:
     """Bound the steps of sweeping every point, which the search should never cost more than."""
     _, height, width = (high - low + 1 for low, high in zip(source.low, source.high, strict=True))
@@ -92,7 +87,6 @@ def _search_rows(
     origin: tuple[int, int, int],
     low: tuple[int, int, int],
     high: tuple[int, int, int],
-    reach: tuple[int, int, int],
     rows: np.ndarray,
     rank_table: np.ndarray,
     allowance: int,
@@ -107,13 +101,16 @@ def _search_rows(
     depth, height, width = target.shape
     row_bytes, plane_bytes = 8 * width, 8 * width * height
     unknown = len(totals) - 1
+    reach_z = reach_y = 0
+    for row in range(len(rows)):
+        reach_z, reach_y = max(reach_z, rows[row, 0]), max(reach_y, rows[row, 1])
     for point in range(len(points)):
-        z, y, x = np.int64(points[point, 0]), np.int64(points[point, 1]), np.int64(points[point, 2])
+        z, y, x = signed(points[point, 0]), signed(points[point, 1]), signed(points[point, 2])
         best = unknown
         if (
-            max(low[0] - z, z - high[0]) <= reach[0]
-            and max(low[1] - y, y - high[1]) <= reach[1]
-            and max(low[2] - x, x - high[2]) <= reach[2]
+            max(low[0] - z, z - high[0]) <= reach_z
+            and max(low[1] - y, y - high[1]) <= reach_y
+            and max(low[2] - x, x - high[2]) <= WINDOW
         ):
             z, y, x = z - origin[0], y - origin[1], x - origin[2] - WINDOW
             for row in range(len(rows)):
@@ -135,11 +132,11 @@ def _search_rows(
                 window >>= np.uint64(x & 7)
                 right = trailing_zeros(window >> np.uint64(WINDOW) | np.uint64(2 << WINDOW))
                 left = leading_zeros(window << np.uint64(63 - WINDOW))
-                best = min(best, np.int64(rank_table[row, np.uint64(min(left, right))]))
+                best = min(best, signed(rank_table[row, np.uint64(min(left, right))]))
         ranks[point] = best
         totals[np.uint64(best)] += weights[points[point, 3]]
 
 
 @kernel
 def _inside(index: int, size: int) -> int:
-    return np.int64(min(np.uint64(index), np.uint64(size - 1)))
+    return signed(min(np.uint64(index), np.uint64(size - 1)))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import count_ones, kernel
+from nnunet_organbench.metrics.bits import count_ones, kernel, signed
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.runs import Runs
 
@@ -130,7 +130,7 @@ def _stored_box(
 ) -> tuple[tuple[int, int], ...]:
     y_low, y_high, x_low, x_high = height, 0, width, 0
     for run in range(len(starts)):
-        at, stop = np.int64(starts[run]), np.int64(stops[run])
+        at, stop = signed(starts[run]), signed(stops[run])
         while at < stop:
             _, y, x = _unravel(at, height, width)
             length = min(stop - at, width - x)
@@ -153,7 +153,7 @@ def _paint(
     rows: np.ndarray,
 ) -> None:
     for run in range(len(starts)):
-        at, stop = np.int64(starts[run]), np.int64(stops[run])
+        at, stop = signed(starts[run]), signed(stops[run])
         while at < stop:
             z, y, x = _unravel(at, height, width)
             length = min(stop - at, width - x)
@@ -177,6 +177,6 @@ def _paint(
 
 @kernel
 def _unravel(position: int, height: int, width: int) -> tuple[int, int, int]:
-    row = np.int64(np.uint32(position) // np.uint32(width))
-    z = np.int64(np.uint32(row) // np.uint32(height))
+    row = signed(np.uint32(position) // np.uint32(width))
+    z = signed(np.uint32(row) // np.uint32(height))
     return z, row - z * height, position - row * width

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import count_ones, kernel, trailing_zeros, word_at
+from nnunet_organbench.metrics.bits import count_ones, kernel, signed, trailing_zeros, word_at
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.masks import Mask
 
@@ -110,6 +110,6 @@ def _list_points(
                     points[point, 2], points[point, 3] = x + origin[2], code
                     count += 1
     return (
-        (np.int64(points[0, 0]), y_low + origin[1], x_low + origin[2]),
-        (np.int64(points[count - 1, 0]), y_high + origin[1], x_high + origin[2]),
+        (signed(points[0, 0]), y_low + origin[1], x_low + origin[2]),
+        (signed(points[count - 1, 0]), y_high + origin[1], x_high + origin[2]),
     )

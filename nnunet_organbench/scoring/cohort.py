@@ -77,7 +77,7 @@ class Cohort:
         for model, side in self._models.items():
             files = self._files(side, case)
             paths = [*truth.values(), *files.values()]
-            entry = cache and CacheEntry(cache, model, case, paths, self._settings(side))
+            entry = CacheEntry(cache, model, case, paths, self._settings(side)) if cache else None
             if entry and (stored := entry.load()):
                 self._measured[model, case] = stored
             else:

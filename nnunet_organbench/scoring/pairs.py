@@ -84,7 +84,7 @@ class Reference:
         self._frame = frame
         self._rules = rules
         self._convention = CONVENTIONS[rules.convention]
-        self._ignored = self._paint(runs, [ignore]) if ignore in runs else None
+        self._ignored = None if ignore is None else self._paint(runs, [ignore])
         self._finds_lookalikes = unscored is not None
         self._organs = {}
         for organ, ids in {**(unscored or {}), **organs}.items():
@@ -133,7 +133,7 @@ class Reference:
                 best, best_dice = name, dice
         return best
 
-    def _paint(self, runs: Mapping[int, Runs], ids: Sequence[int | None]) -> Mask:
+    def _paint(self, runs: Mapping[int, Runs], ids: Sequence[int]) -> Mask:
         return paint([runs[label] for label in ids if label in runs], self._frame)
 
     def _surface(self, mask: Mask) -> Surface:

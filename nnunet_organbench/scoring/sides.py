@@ -38,7 +38,9 @@ class Side:
     @property
     def organs(self) -> OrganIds | None:
         """The ids of each scored organ."""
-        return self.labels and {o: self.labels.ids_of(each) for o, each in self.members.items()}
+        if self.labels is None:
+            return None
+        return {organ: self.labels.ids_of(members) for organ, members in self.members.items()}
 
     @property
     def used(self) -> list[str]:

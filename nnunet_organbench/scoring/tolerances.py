@@ -1,6 +1,6 @@
 """NSD tolerances: one for all organs, or one for each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,7 +45,7 @@ class Tolerances:
         given = self.given(organ)
         return DEFAULT_MM if given is None else given
 
-    def check_names(self, organs: Iterable[str] | None) -> None:
+    def check_names(self, organs: Collection[str] | None) -> None:
         """Refuse names that would silently apply to nothing. None means organs named by id."""
         if organs is None:
             if not all(name.isdecimal() for name in self.by_organ):
@@ -55,9 +55,18 @@ class Tolerances:
                 )
             return
         names = {organ_key(organ): organ for organ in organs}
+        spelled: dict[tuple[str, ...], str] = {}
         for name in self.by_organ:
+            first = spelled.setdefault(organ_key(name), name)
+            if first != name and not {first, name} <= {*organs}:
+                raise InputError(f"{self.name}: {first} and {name} are the same organ. Keep one.")
             if organ_key(name) not in names and not is_known_organ(name):
                 raise InputError(f"{self.name}: {unknown_choice('organ', name, names.values())}")
+        if self.default_mm is None and all(self.given(organ) is None for organ in names.values()):
+            raise InputError(
+                f"{self.name} gives a tolerance for none of the organs. Name them, or give one "
+                "number for all."
+            )
 
 
 def load_tolerances(choice: ToleranceChoice) -> Tolerances:

@@ -22,7 +22,7 @@ SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 # Small enough to be scanned while it is still in the processor's cache.
 _SLAB_BYTES = 1 << 20
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
-_READ_ERRORS = (
+_READ_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
     RuntimeError,
@@ -105,7 +105,7 @@ def _nifti_slabs(path: Path, offset: int, dtype: np.dtype, count: int) -> Iterat
         step = _SLAB_BYTES // dtype.itemsize
         for start in range(0, count, step):
             slab = np.empty(min(step, count - start), dtype)
-            if stream.readinto(slab.view(np.uint8)) != slab.nbytes:
+            if stream.readinto(slab.view(np.uint8).data) != slab.nbytes:
                 raise EOFError("it ends before its last voxel")
             yield slab
         stream.read(1)  # gzip's checksum is tested only on reaching the end
