@@ -1,15 +1,39 @@
-"""Synthetic predictions for the scoring benchmarks, and the peer that they are timed against."""
+"""What the scoring benchmarks share: synthetic predictions, the peer, and our command."""
 
 import argparse
+import os
+import subprocess
+import sys
+import time
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import surface_distance
 from scipy import ndimage
 
 COMPARED = ("dice", "hd95_mm", "hd_mm", "assd_mm", "nsd")
+
+
+class Run(NamedTuple):
+    """A command's wall time and peak resident memory."""
+
+    seconds: float
+    peak_mb: float
+
+
+def run_evaluate(*arguments: str | Path) -> Run:
+    """Run `organbench-evaluate` as a user does."""
+    command = [Path(sys.executable).with_name("organbench-evaluate"), *arguments]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        messages = process.stderr.read().decode() if process.stderr else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(messages)
+    return Run(time.perf_counter() - start, usage.ru_maxrss / 1000)
 
 
 def add_data_argument(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,8 @@ again with the same -o scores only what is new or changed.
 """
 
 import argparse
+import atexit
+import gc
 from pathlib import Path
 
 from nnunet_organbench.cli.results import add_result_arguments, print_results, result_options
@@ -68,6 +70,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Score, write the results and print the table."""
+    # Searching the libraries' objects for garbage, as they load and again on leaving, would take
+    # a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
     from nnunet_organbench.analysis.evaluate import evaluate
     from nnunet_organbench.scoring.sources import name_models
 

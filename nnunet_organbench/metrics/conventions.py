@@ -28,12 +28,15 @@ class Convention:
         self, there: Distances, back: Distances, tolerances_mm: Sequence[float]
     ) -> tuple[float, float, float, list[float]]:
         """Return HD95, HD, ASSD and the NSD at each tolerance. The last two pool both surfaces."""
-        mm, weights = _pooled(there, back)
-        covered = np.concatenate(([0], np.cumsum(weights)))
         limits = np.array(tolerances_mm, self.precision)
-        within = np.searchsorted(mm.astype(self.precision), limits, side="right")
-        assd = float((mm * weights).sum() / covered[-1])
-        return self.hd95(there, back), float(mm[-1]), assd, (covered[within] / covered[-1]).tolist()
+        total, summed_mm, covered = 0.0, 0.0, np.zeros(len(limits))
+        for one in (there, back):
+            within = np.searchsorted(one.mm.astype(self.precision, copy=False), limits, "right")
+            covered += [one.weights[:end].sum() for end in within]
+            total += float(one.weights.sum())
+            summed_mm += float((one.mm * one.weights).sum())
+        hd = float(max(there.mm[-1], back.mm[-1]))
+        return self.hd95(there, back), hd, summed_mm / total, (covered / total).tolist()
 
 
 def _pooled(there: Distances, back: Distances) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +48,7 @@ def _pooled(there: Distances, back: Distances) -> tuple[np.ndarray, np.ndarray]:
 def _by_area(distances: Distances) -> float:
     """Return the least distance within which 95% of the area lies."""
     mm, shares = distances.mm, np.cumsum(distances.weights) / distances.weights.sum()
-    if np.abs(shares - _SHARE).min() < 1e-9:
+    if np.ptp(np.searchsorted(shares, [_SHARE - 1e-10, _SHARE + 1e-10])):
         # At exactly 95%, rounding decides between two distances that may be far apart. Add up
         # in surface-distance's order, so that it decides the same way.
         mm, areas = distances.by_point()

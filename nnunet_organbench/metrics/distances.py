@@ -15,6 +15,8 @@ from nnunet_organbench.metrics.sweep import nearest_offsets
 
 # The rows that each point may search even after the shared allowance has run out.
 _FREE_ROWS = 8
+# Points swept at a time, which bounds the memory that a very noisy prediction needs.
+_BATCH = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,9 @@ def measure(source: Surface, target: Surface, frame: Frame) -> Distances:
     mm, weights, far_mm = near_mm[reached], totals[reached], np.empty(0)
     if totals[-1]:
         far = source.points[ranks == len(near_mm)]
-        far_mm = frame.lengths_mm(list(nearest_offsets(far, target.bits, frame.steps_mm).T))
+        batches = (far[start : start + _BATCH] for start in range(0, len(far), _BATCH))
+        offsets = (nearest_offsets(batch, target.bits, frame.steps_mm) for batch in batches)
+        far_mm = np.concatenate([frame.lengths_mm(list(each.T)) for each in offsets])
         mm = np.concatenate((mm, far_mm))
         order = np.argsort(mm)
         mm, weights = mm[order], np.concatenate((weights, source.weights[far[:, 3]]))[order]

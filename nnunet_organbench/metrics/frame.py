@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from surface_distance import lookup_tables
 
 # How many voxels to either side one 64-bit read of a row is sure to show.
 WINDOW = 28
+# Building a table takes longer than scoring a small array.
+area_table = lru_cache(lookup_tables.create_table_neighbour_code_to_surface_area)
 
 
 class Frame:
@@ -42,7 +44,7 @@ class Frame:
     @cached_property
     def element_areas(self) -> np.ndarray:
         """The area in mm² of each surface element, by its code: bit `4 z + 2 y + x` is a voxel."""
-        areas = lookup_tables.create_table_neighbour_code_to_surface_area(self.spacing_mm)
+        areas = area_table(self.spacing_mm)
         weights = lookup_tables.ENCODE_NEIGHBOURHOOD_3D_KERNEL.transpose(self.order).ravel()
         return areas[(np.arange(256)[:, None] >> np.arange(8) & 1) @ weights]
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
@@ -18,6 +18,7 @@ Predictions = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
 # Folders of a data set that hold label maps. They are not cases with masks.
 _LABEL_FOLDERS = ("labelsTr", "labelsTs", "labelsVa", "gt_segmentations", "labels")
 _FOLD = re.compile(r"fold_(\d+|all)")
+_GATHERED = re.compile(r"crossval_results_folds_(\d+(?:_\d+)*)")
 _SPLITS = "splits_final.json"
 
 
@@ -115,18 +116,47 @@ def find_cases(path: Path) -> Source:
 
 def find_predictions(model: str, path: Path, reference: Source) -> Source:
     """Find a model's predictions, and which of the reference's cases it should have."""
-    fold = path.parent if path.name == "validation" else path
-    if _FOLD.fullmatch(fold.name) and (fold / "validation").is_dir():
-        return _cross_validation(model, path, [fold], reference)
-    folds = [each for each in sorted(path.glob("fold_*")) if _is_nnunet_fold(each)]
+    if _is_validation(path):
+        return _cross_validation(model, path, [path], reference)
+    if _FOLD.fullmatch(path.name) and (path / "validation").is_dir():
+        return _cross_validation(model, path, [path / "validation"], reference)
+    folds = [each / "validation" for each in sorted(path.glob("fold_*")) if _is_nnunet_fold(each)]
     if folds and not list_volumes(path):
-        held_out = [each for each in folds if each.name != "fold_all"]
+        held_out = [each for each in folds if each.parent.name != "fold_all"]
         return _cross_validation(model, path, held_out or folds, reference)
     source = find_cases(path)
+    gathered = path.parent if path.name == "postprocessed" else path
+    if match := _GATHERED.fullmatch(gathered.name):
+        folds = [gathered.parent / f"fold_{n}" / "validation" for n in match[1].split("_")]
+        return _gathered(_cross_validation(model, path, folds, reference), source.cases)
+    name, first = next(iter(source.cases.items()))
+    if (
+        source.has_masks
+        and name not in reference.cases
+        and list_volumes(first).keys() & reference.cases.keys()
+    ):
+        raise InputError(
+            f"{path} holds folders of label maps. Give each as a model, such as {first}."
+        )
     if source.expected and reference.expected:  # one case against one, whatever their names
         (case,), (only,) = reference.cases, source.cases.values()
         return Source(path, {case: only}, source.has_masks)
     return source
+
+
+def _gathered(folds: Source, cases: Mapping[str, Path]) -> Source:
+    """Give the folds' numbers to the copies that nnU-Net gathered from them."""
+    if unplaced := sorted(cases.keys() - folds.folds.keys()):
+        raise InputError(
+            f"{folds.path} is cross-validated, but no fold_N/validation beside it has "
+            f"{listing(unplaced)}. Restore the folds' folders."
+        )
+    return replace(folds, cases=cases)
+
+
+def _is_validation(path: Path) -> bool:
+    """Older releases call it `validation_raw`, and `validation_raw_postprocessed`."""
+    return path.name.startswith("validation") and bool(_FOLD.fullmatch(path.parent.name))
 
 
 def _is_nnunet_fold(folder: Path) -> bool:
@@ -142,10 +172,10 @@ def _name_parts(path: Path) -> tuple[str, ...]:
     return (*path.parent.parts, (path.is_file() and volume_name(path)) or path.name)
 
 
-def _cross_validation(model: str, path: Path, folders: list[Path], reference: Source) -> Source:
-    validations = [folder / "validation" for folder in folders]
+def _cross_validation(model: str, path: Path, validations: list[Path], reference: Source) -> Source:
+    model_folder = validations[0].parents[1]
     notes = _checkpoint_notes(model, validations)
-    if folders[0].name == "fold_all":
+    if validations[0].parent.name == "fold_all":
         finding = (
             f"{model} is nnU-Net's fold_all, which was trained on the very cases it is scored on. "
             "Its scores say nothing about new cases."
@@ -166,15 +196,15 @@ def _cross_validation(model: str, path: Path, folders: list[Path], reference: So
                 "or score the folds as separate models."
             )
     folds = {case: fold for fold, maps in found.items() for case in maps}
-    split_file = _find_split(folders[0].parent, reference)
+    split_file = _find_split(model_folder, reference)
     split = _read_split(split_file) if split_file else []
     if max(found) >= len(split):
-        hint = f" No {_SPLITS} with its folds was found: copy it into {folders[0].parent}."
+        hint = f" No {_SPLITS} with its folds was found: copy it into {model_folder}."
         return Source(path, cases, folds=folds, notes=notes, hint=hint)
     if strays := [cases[case] for case, fold in folds.items() if case not in split[fold]]:
         raise InputError(
             f"{split_file} does not hold these cases out in their folds: {listing(strays)}. Remove "
-            f"them if they are stale, or copy the split used in training into {folders[0].parent}."
+            f"them if they are stale, or copy the split used in training into {model_folder}."
         )
     if len(found) < len(split):
         notes += (f"{model} is scored on {len(found)} of {len(split)} folds: {listing(found)}.",)

@@ -7,6 +7,9 @@ import numpy as np
 # Headers keep positions as float32 or as rounded text. Two grids are the same if no voxel moves
 # by more than this share of a voxel.
 _SLACK_VOXELS = 0.05
+# Directions are less exact: NIfTI's quaternion loses digits, and ITK squares up skewed axes. They
+# may differ by this angle, as long as no voxel moves half way to its neighbour.
+_SLACK_RADIANS = 2e-3
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,12 @@ class Grid:
         last = np.maximum(shape - 1, 1)
         if np.any(np.abs(spacing / target.spacing_mm - 1) * last > _SLACK_VOXELS):
             raise GridMismatch(f"has spacing {_by(spacing)} mm, not {_by(target.spacing_mm)} mm")
-        drift = mapping[:, turn.axes] - np.diag(np.where(turn.flips, -1, 1))
-        if np.any(np.abs(drift) @ last > _SLACK_VOXELS):
+        drift = np.abs(mapping[:, turn.axes] - np.diag(np.where(turn.flips, -1, 1)))
+        radians = (drift * np.divide.outer(spacing, spacing))[~np.eye(3, dtype=bool)]
+        if np.any(drift @ last >= 0.5) or np.any(radians > _SLACK_RADIANS):
             raise GridMismatch("has axes that point in other directions")
         shift = mapping[:, 3] - np.where(turn.flips, shape - 1, 0)
-        if np.any(np.abs(shift) > _SLACK_VOXELS):
+        if np.any(np.abs(shift) > _SLACK_VOXELS + drift @ last):
             distance = np.linalg.norm(target.affine[:3, :3] @ shift)
             mirrored = " and mirrored" if any(turn.flips) else ""
             raise GridMismatch(f"is shifted by {distance:.4g} mm{mirrored}")

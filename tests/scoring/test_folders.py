@@ -123,6 +123,12 @@ def test_a_data_sets_own_folder_is_not_taken_for_cases(study):
         score_folders(study / "Dataset", study / "net")
 
 
+def test_a_folder_of_models_is_not_taken_for_cases(study):
+    shutil.copytree(study / "net", study / "models/net")
+    with pytest.raises(InputError, match=r"Give each as a model, such as .*models/net"):
+        score_folders(study / "truth", study / "models")
+
+
 def test_single_files(study):
     scores = score_folders(study / "truth/a.nii.gz", study / "net/c.nii.gz")
     assert_every_case_is(scores.cases, abdomen(), abdomen(2))

@@ -77,6 +77,15 @@ def test_models_with_different_folds_are_not_compared_on_different_cases(truth, 
         score_folders(truth, [model, model / "fold_0"])
 
 
+def test_the_folder_that_nnunet_gathers_from_the_folds_is_still_cross_validated(truth, model):
+    gathered = model / "crossval_results_folds_0_1/postprocessed"
+    for case in "abc":
+        save(gathered / f"{case}.nii.gz", abdomen())
+    scores = score_folders(truth, gathered)
+    assert folds(scores) == {"a": 0, "b": 0, "c": 1}
+    assert set(scores.cases.dice) == {1.0}
+
+
 def test_fold_all_is_no_cross_validation(truth, model):
     shutil.copytree(truth, model / "fold_all/validation")
     assert set(score_folders(truth, model).cases.case) == {"a", "b", "c"}

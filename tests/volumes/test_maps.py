@@ -68,6 +68,14 @@ def test_another_grid_is_refused_with_the_difference(tmp_path, change, cause):
         open_volume(save(tmp_path / "b.nii", abdomen(), AFFINE @ change)).turn_to(reference)
 
 
+def test_a_skewed_grid_equals_its_squared_up_copy(tmp_path):
+    labels, skewed = np.zeros((512, 400, 3), "u1"), AFFINE.copy()
+    skewed[0, 1] = 5e-4
+    reference = open_volume(save(tmp_path / "a.nii", labels, skewed))
+    copy = open_volume(save(tmp_path / "b.nii", labels, orientation=[[0, 1], [1, -1], [2, 1]]))
+    assert copy.turn_to(reference).flips == (False, True, False)
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("kept", [0, 0.01, 0.9])
 def test_a_cut_file_is_named(tmp_path, suffix, kept):
