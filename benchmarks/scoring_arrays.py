@@ -41,7 +41,7 @@ def hard_jobs(size: int, seed: int) -> Iterator[Job]:
 
     def ball(centre: float, radius: float) -> np.ndarray:
         offsets = [(index / size - centre) ** 2 for index in np.indices(shape, sparse=True)]
-        return sum(offsets) < radius**2
+        return offsets[0] + offsets[1] + offsets[2] < radius**2
 
     def noise(share: float) -> np.ndarray:
         return rng.random(shape) < share

@@ -1,6 +1,7 @@
 """Processor instructions that Numba does not expose, for kernels that work on bits."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -8,8 +9,6 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
-# Kernels release the GIL, so threads score in parallel, and are compiled once per installation.
-kernel: Callable[..., Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Callers leave out an intrinsic's first argument, which Numba's own annotations do not know.
 intrinsic: Callable[..., Any] = extending.intrinsic
 # Widens any integer. Numba's `int` keeps an unsigned type, and mixing the two gives floats.
@@ -17,6 +16,14 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 _WORD = ir.IntType(64)
 _ZERO_GIVES_64 = ir.Constant(ir.IntType(1), 0)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function, once per installation. It releases the GIL, so threads can share it."""
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # a read-only container has nowhere to keep the compiled code
+        compiled.enable_caching()
+    return compiled
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """Scoring predictions on disk against their reference."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -75,9 +76,11 @@ def score_folders(
     organs = tuple(truth_side.members or sorted(found, key=int))
     if not organs:
         raise InputError(f"{truth.path} and the predictions hold only background. Check the paths.")
+    # Where the reference labels only part of an organ, an empty mask may mean "not labelled".
+    lenient = dict.fromkeys(truth_side.incomplete, replace(rules, spurious="exclude"))
     rows = [
         {"model": model, "fold": source.folds.get(case), "case": case}
-        | rules.row(organ, measured[model, case])
+        | lenient.get(organ, rules).row(organ, measured[model, case])
         for model, source in sources.items()
         for case in cases
         for organ in organs
@@ -96,6 +99,7 @@ def score_folders(
     notes = [
         *(note for source in sources.values() for note in source.notes),
         *matching_notes({"the reference": truth_side, **models}),
+        *(f"A case whose reference lacks {organ} is left out for it." for organ in lenient),
         *_unreferenced_notes(truth, sources),
     ]
     if truth_side.labels and truth_side.labels.ignore is not None:

@@ -57,6 +57,12 @@ class Side:
             else {}
         )
 
+    @property
+    def incomplete(self) -> list[str]:
+        """The organs of which only one part is labelled, as TotalSegmentator has no uterus."""
+        alone = [organ for organ, members in self.members.items() if len(members) == 1]
+        return [organ for organ in alone if self.labels and not self.labels.find(organ)]
+
     def files(self, case: str) -> dict[int, Path]:
         """Return a case's label map, or the masks that are scored."""
         if not (self.source.has_masks and self.labels):
@@ -127,8 +133,8 @@ def matching_notes(sides: Mapping[str, Side]) -> Iterator[str]:
         for organ, members in side.members.items():
             if len(members) > 1:
                 said.setdefault(f"{organ} is {' plus '.join(members)}", []).append(name)
-            elif side.labels and not side.labels.find(organ):
-                said.setdefault(f"{organ} is {members[0]} only", []).append(name)
+        for organ in side.incomplete:
+            said.setdefault(f"{organ} is {side.members[organ][0]} only", []).append(name)
         if side.unscored:
             fact = f"these labels have no counterpart and are not scored: {listing(side.unscored)}"
             said.setdefault(fact, []).append(name)

@@ -10,6 +10,7 @@ from scipy import ndimage
 from nnunet_organbench import score_arrays
 from nnunet_organbench.metrics.conventions import CONVENTIONS
 from nnunet_organbench.scoring.choices import CHOICES
+from nnunet_organbench.volumes.limits import MAX_AXIS
 from tests.metrics.oracles import ORACLES, assert_agrees
 
 every_convention = pytest.mark.parametrize("convention", ORACLES)
@@ -94,6 +95,14 @@ def test_a_mask_that_fills_the_grid_has_a_surface_at_the_border(convention, widt
     prediction = reference.copy()
     prediction[:2, :, width // 2 :] = False
     check(convention, reference, prediction, (3.0, 1.0, 0.8))
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_the_longest_axis_allowed_and_very_uneven_spacing(axis):
+    reference, prediction = np.zeros((2, MAX_AXIS, 2, 2), bool)
+    reference[[0, 9000, -1], 0, 0] = prediction[[1, 5000], 1, 1] = True
+    masks = [np.moveaxis(mask, 0, axis) for mask in (reference, prediction)]
+    check("deepmind", *masks, (50, 1, 0.01))
 
 
 def test_a_shifted_box_has_the_scores_worked_out_by_hand():

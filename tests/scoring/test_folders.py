@@ -152,6 +152,15 @@ def test_labels_come_from_the_nearest_dataset_json_and_are_matched_by_name(study
     assert_every_case_is(score(study).cases, abdomen(), abdomen(1), labels=LABELS)
 
 
+def test_a_uterus_is_not_held_against_a_model_where_the_reference_labels_none(study):
+    save(study / "net/a.nii.gz", np.array([0, 1, 15, 6], "u1")[abdomen()])
+    scores = score(study, labels="amos", reference_labels="totalsegmentator-v2")
+    rows = scores.cases.query("case == 'a' and status == 'spurious'").set_index("organ")
+    assert rows.dice.to_dict() == pytest.approx(
+        {"liver": 0, "prostate_uterus": np.nan}, nan_ok=True
+    )
+
+
 def test_a_stated_label_set_that_contradicts_the_references_own_is_refused(study):
     save_json(study / "truth/dataset.json", {"labels": LABELS})
     with pytest.raises(InputError, match="--reference-labels"):
