@@ -5,14 +5,26 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from nnunet_organbench.analysis.compare import compare as compare
     from nnunet_organbench.analysis.evaluate import evaluate as evaluate
+    from nnunet_organbench.datasets.amos import convert_amos as convert_amos
+    from nnunet_organbench.datasets.totalsegmentator import (
+        convert_totalsegmentator as convert_totalsegmentator,
+    )
     from nnunet_organbench.errors import InputError as InputError
+    from nnunet_organbench.planning.plan import plan as plan
     from nnunet_organbench.scoring.arrays import score_arrays as score_arrays
+    from nnunet_organbench.study.run import run_study as run_study
+    from nnunet_organbench.study.status import study_status as study_status
 
 _MODULES = {
     "InputError": "errors",
     "compare": "analysis.compare",
+    "convert_amos": "datasets.amos",
+    "convert_totalsegmentator": "datasets.totalsegmentator",
     "evaluate": "analysis.evaluate",
+    "plan": "planning.plan",
+    "run_study": "study.run",
     "score_arrays": "scoring.arrays",
+    "study_status": "study.status",
 }
 __all__ = list(_MODULES)
 

@@ -1,5 +1,6 @@
 """Reading users' text files, and writing ours so that none is ever left half written."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -49,3 +50,27 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, content: Any) -> None:
     """Write JSON, whole or not at all."""
     write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what a killed process left half written in a folder that we now hold alone."""
+    for partial in folder.glob(".partial-*"):
+        partial.unlink()
+
+
+def digest(content: bytes) -> str:
+    """Return a short name for these bytes."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def file_digest(path: Path, *, whole: bool) -> str:
+    """Identify a file by its content, which unlike its date survives copying.
+
+    Unless `whole`, only the size and both ends are read. A gzip file ends in a checksum.
+    """
+    with path.open("rb") as file:
+        if whole:
+            return digest(file.read())
+        size, head = path.stat().st_size, file.read(2**16)
+        file.seek(max(0, size - 2**16))
+        return digest(b"%d:%b%b" % (size, head, file.read()))

@@ -46,10 +46,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. Mend it there.") from error
 
 
-def check_settings(model: type[SettingsT], table: Any, source: str | Path) -> SettingsT:
+def check_settings(
+    model: type[SettingsT], table: Any, source: str | Path, context: Any = None
+) -> SettingsT:
     """Validate `table`, naming `source` and the key of each fault."""
     try:
-        return model.model_validate(table)
+        return model.model_validate(table, context=context)
     except ValidationError as error:
         faults = []
         for fault in error.errors():

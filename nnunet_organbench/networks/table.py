@@ -19,25 +19,25 @@ class Architecture:
     """One contender of the benchmark.
 
     Attributes:
-        key: Its name in overrides files, as in `[networks.KEY]`.
         label: Its name in reports and messages.
-        trainer: The name of its trainer class.
         network: Called with the geometry and the options; usually the network's class.
         configuration: `3d_fullres` for a network that follows the planned strides and kernels,
             `3d_fullres_iso` for one of fixed topology, which needs an isotropic grid.
         options: The model of its `[networks.KEY]` table.
         patch_rule: Given the geometry and the options, says which patches it can take.
         float16_safe: False if it must run in float32 under `mixed` precision.
+        key, trainer: For the ten, the short name in settings files and the trainer's name.
+            Anyone else's architecture goes by the name of the trainer that holds it.
     """
 
-    key: str
     label: str
-    trainer: str
     network: Builder
     configuration: str = "3d_fullres"
     options: type[Settings] = tables.NoOptions
     patch_rule: Callable[[Geometry, Any], PatchRule] | None = None
     float16_safe: bool = True
+    key: str = ""
+    trainer: str = ""
 
     def check_patch(self, geometry: Geometry, options: Settings) -> None:
         """Raise `InputError` if the network cannot take the patch. Nothing is built."""

@@ -1,0 +1,44 @@
+"""Show how far a study has come: each model and fold, the time left, and any failure's log."""
+
+import argparse
+from typing import Any
+
+EXAMPLE = "organbench status study.toml"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study", metavar="STUDY.toml")
+
+
+def run(args: argparse.Namespace) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    from nnunet_organbench.study.status import study_status
+
+    steps = study_status(args.study)
+    console = Console(markup=False, highlight=False)
+    runs = steps[steps["model"].notna()]
+    columns = [f"fold {fold}" for fold in runs["fold"].dropna().unique()]
+    grid = Table("model", *columns, *(["external"] if runs["fold"].isna().any() else []))
+    for model, rows in runs.groupby("model", sort=False):
+        grid.add_row(str(model), *map(_cell, rows.fillna({"epochs": 0}).itertuples()))
+    console.print(grid)
+    for step in steps[steps["model"].isna()].itertuples():
+        print(f"{step.step}: {step.state}")
+    for step in steps[steps["state"] == "failed"].itertuples():
+        print(f"{step.step} failed; see {step.log}")
+
+
+def _cell(step: Any) -> str:
+    if step.state == "done" or not step.epochs:
+        return step.state
+    if step.state == "running" and step.epoch == step.epochs:
+        return "validating"
+    lines = [step.state, f"{step.epoch}/{step.epochs}"]
+    if step.seconds_left > 0:
+        minutes = step.seconds_left / 60
+        lines.append(
+            f"{minutes / 60:.1f} h left" if minutes > 90 else f"{max(1, minutes):.0f} min left"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,152 @@
+"""TotalSegmentator (Wasserthal et al. 2023), v1 or v2: an external cohort in AMOS's labels."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import nibabel as nib
+import pandas as pd
+
+from nnunet_organbench.analysis.sheets import csv_bytes, read_sheet
+from nnunet_organbench.datasets.layout import copy_once
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import digest, read_text, remove_partials, replacing, write_json
+from nnunet_organbench.processes import for_each, usable_cores
+from nnunet_organbench.volumes.formats import open_volume
+from nnunet_organbench.volumes.labels import LabelSet, load_label_set
+from nnunet_organbench.volumes.maps import find_masks, list_masks, read_mask_folder
+
+MANIFEST = "manifest.csv"
+ABDOMINAL_ORGANS = ("liver", "spleen", "pancreas")
+RULE = "liver, spleen and pancreas all labelled"
+_CASE_COLUMN = {"case": ["image_id", "case_id", "subject"]}
+
+
+def convert_totalsegmentator(
+    source: str | Path,
+    out: str | Path,
+    *,
+    cases: int = 100,
+    seed: int = 0,
+    case_list: str | Path | None = None,
+) -> pd.DataFrame:
+    """Write `out/images`, `out/labels` and `out/manifest.csv`, and return the manifest.
+
+    The subjects are put in the order of SHA-256("SEED:NAME"), and the first `cases` whose liver,
+    spleen and pancreas are all labelled are taken. That order is the same on every machine.
+
+    Args:
+        source: The folder with `meta.csv` and one folder for each subject.
+        out: A new folder, or the same cohort's, which is then completed.
+        cases: How many to draw.
+        seed: Of the draw.
+        case_list: Takes these cases instead: a manifest, or a file with one name a line.
+    """
+    source, out = Path(source).expanduser(), Path(out).expanduser()
+    subjects = find_subjects(source)
+    layout = _layout(source / subjects[0])
+    meta = _read_meta(source / "meta.csv")
+    if case_list is not None:
+        chosen, selection = _listed(Path(case_list).expanduser(), source, subjects), "from a list"
+    else:
+        chosen, selection = _drawn(source, subjects, layout, cases, seed), f"{RULE}; seed {seed}"
+    images = {name: out / "images" / f"{name}_0000.nii.gz" for name in sorted(chosen)}
+    labels = {name: out / "labels" / f"{name}.nii.gz" for name in images}
+    ours = {*images.values(), *labels.values(), out / "labels" / "dataset.json"}
+    for path in (*out.glob("images/[!.]*"), *out.glob("labels/[!.]*")):
+        if path not in ours:
+            raise InputError(
+                f"{path} is not part of this cohort. Choose a new folder, or delete {out}."
+            )
+    amos = load_label_set("amos")
+
+    def convert(name: str) -> None:
+        image = source / name / "ct.nii.gz"
+        first_mask = find_masks(source / name, layout, ["liver"])["liver"]
+        open_volume(first_mask).turn_to(open_volume(image))
+        merged = read_mask_folder(source / name, amos, layout)
+        with replacing(labels[name]) as partial:
+            nib.save(nib.Nifti1Image(merged.labels, merged.affine), partial)
+        copy_once(image, images[name])
+
+    for part in ("images", "labels"):
+        remove_partials(out / part)
+    for_each(convert, [*images], "Converting")
+    names = {"background": 0, **{organ: ids[0] for organ, ids in amos.organs.items()}}
+    write_json(out / "labels" / "dataset.json", {"labels": names})
+    manifest = pd.DataFrame({"case": [*images], "release": layout.name, "selection": selection})
+    if meta is not None:
+        manifest = manifest.merge(meta, on="case", how="left", suffixes=("", "_meta"))
+    with replacing(out / MANIFEST) as partial:
+        partial.write_bytes(csv_bytes(manifest))
+    return manifest
+
+
+def find_subjects(source: Path) -> list[str]:
+    """Name the subjects' folders."""
+    folders = {
+        path.parent
+        for part in ("ct.nii.gz", "segmentations")
+        for path in source.glob(f"[!.]*/{part}")
+    }
+    if not folders:
+        raise InputError(
+            f"{source} has no subject such as s0001/ct.nii.gz. Give the folder that holds "
+            "TotalSegmentator's meta.csv and its subjects."
+        )
+    return sorted(folder.name for folder in folders)
+
+
+def _layout(subject: Path) -> LabelSet:
+    """Tell the release by a subject's masks. Any that only v2 has makes it v2."""
+    v1, v2 = load_label_set("totalsegmentator-v1"), load_label_set("totalsegmentator-v2")
+    return v2 if any(v2.find(mask) and not v1.find(mask) for mask in list_masks(subject)) else v1
+
+
+def _drawn(
+    source: Path, subjects: Sequence[str], layout: LabelSet, count: int, seed: int
+) -> list[str]:
+    if count < 1:
+        raise InputError(f"--cases is {count}. Ask for at least one.")
+
+    def is_abdominal(name: str) -> bool:
+        masks = map(open_volume, find_masks(source / name, layout, [*ABDOMINAL_ORGANS]).values())
+        return all(any(mask.scaled(slab).any() for slab in mask.slabs()) for mask in masks)
+
+    waiting = sorted(subjects, key=lambda name: digest(f"{seed}:{name}".encode()))
+    chosen: list[str] = []
+    while waiting and len(chosen) < count:
+        size = max(count - len(chosen), 4 * usable_cores())
+        batch, waiting = waiting[:size], waiting[size:]
+        verdicts = for_each(is_abdominal, batch, f"Choosing cases ({len(chosen)} of {count})")
+        chosen += [name for name, abdominal in zip(batch, verdicts, strict=True) if abdominal]
+    if len(chosen) < count:
+        raise InputError(
+            f"{source} has {len(chosen)} abdominal cases ({RULE}), and {count} were asked for. "
+            "Ask for fewer with --cases, or name them with --case-list."
+        )
+    return chosen[:count]
+
+
+def _listed(path: Path, source: Path, subjects: Iterable[str]) -> set[str]:
+    known = {name.casefold(): name for name in subjects}
+    names = read_text(path).split()
+    if path.suffix.lower() in (".csv", ".tsv") and not all(
+        name.casefold() in known for name in names
+    ):
+        names = [*read_sheet(path, _CASE_COLUMN, ["case"]).names("case")]
+    if unknown := [name for name in names if name.casefold() not in known]:
+        raise InputError(
+            f"{path} names cases that {source} lacks: {', '.join(unknown)}. Mend the list."
+        )
+    if not names:
+        raise InputError(f"{path} is empty. Give one case a line, such as s0001.")
+    return {known[name.casefold()] for name in names}
+
+
+def _read_meta(path: Path) -> pd.DataFrame | None:
+    if not path.is_file():
+        return None
+    sheet = read_sheet(path, _CASE_COLUMN, ["case"])
+    if (twice := sheet.names("case").duplicated()).any():
+        raise sheet.fault(twice.idxmax(), "case", "which has a row already. Keep one.")
+    return pd.DataFrame({column: sheet.text(column) for column in sheet.cells})

@@ -1,0 +1,114 @@
+"""Joins an architecture to the plans: its options, its geometry, and whether the two fit."""
+
+import contextlib
+import io
+from typing import Any
+
+import numpy as np
+from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
+from nnunet_organbench.errors import InputError, unknown_choice
+from nnunet_organbench.networks.base import Geometry
+from nnunet_organbench.networks.table import ARCHITECTURES, Architecture
+from nnunet_organbench.planning.overrides import ISOTROPIC, Overrides, stored_overrides
+from nnunet_organbench.settings import Settings, check_settings
+
+_BY_TRAINER = {architecture.trainer: architecture for architecture in ARCHITECTURES.values()}
+
+
+def find_architecture(name: str) -> tuple[str, Architecture]:
+    """Return the trainer's name and architecture, for one of our keys or any trainer's name."""
+    if architecture := ARCHITECTURES.get(name) or _BY_TRAINER.get(name):
+        return architecture.trainer, architecture
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            trainer = recursive_find_trainer_class_by_name(name)
+    except RuntimeError as error:
+        if "Could not find" not in str(error):
+            raise
+        raise InputError(
+            f"{unknown_choice('network', name, ARCHITECTURES)} For your own, give its trainer's "
+            "name, with its folder in nnUNet_extTrainer."
+        ) from error
+    own = getattr(trainer, "architecture", None)
+    if not isinstance(own, Architecture):
+        raise InputError(
+            f"{name} does not follow the shared recipe. Derive it from OrganBenchTrainer and "
+            "give it an `architecture`."
+        )
+    return name, own
+
+
+def network_options(
+    overrides: Overrides, trainer: str, architecture: Architecture, source: str
+) -> Settings:
+    """Return the options under the trainer's name, or else under its architecture's key."""
+    name = trainer if trainer in overrides.networks else architecture.key or trainer
+    table = overrides.networks.get(name, {})
+    return check_settings(architecture.options, table, f"{source}: [networks.{name}]")
+
+
+def stored_options(plans: dict[str, Any], trainer: str) -> Any:
+    """Return what the plans set for this trainer's network, in a form that can be compared."""
+    overrides = stored_overrides(plans)
+    if trainer in _BY_TRAINER:
+        return network_options(overrides, trainer, _BY_TRAINER[trainer], plans["plans_name"])
+    return overrides.networks.get(trainer, {})
+
+
+def check_networks(overrides: Overrides, source: str) -> None:
+    """Raise `InputError` for an unknown network or option in the overrides."""
+    for name in overrides.networks:
+        try:
+            trainer, architecture = find_architecture(name)
+        except InputError as error:
+            raise InputError(f"{source}: networks: {error}") from error
+        if name != trainer and trainer in overrides.networks:
+            raise InputError(f"{source}: {name} and {trainer} are one network. Keep one table.")
+        network_options(overrides, trainer, architecture, source)
+
+
+def geometry_of(configuration: dict[str, Any], input_channels: int, classes: int) -> Geometry:
+    """Read a network's geometry from a resolved configuration."""
+    topology = configuration["architecture"]["arch_kwargs"]
+    return Geometry(
+        input_channels=input_channels,
+        classes=classes,
+        patch_size=tuple(configuration["patch_size"]),
+        strides=tuple(map(tuple, topology["strides"])),
+        kernel_sizes=tuple(map(tuple, topology["kernel_sizes"])),
+    )
+
+
+def require_fit(plans: dict[str, Any], name: str, trainer: str, architecture: Architecture) -> None:
+    """Raise `InputError` unless the trainer can run on the configuration `name`."""
+    source = f"{plans['dataset_name']}/{plans['plans_name']}.json"
+    options = network_options(stored_overrides(plans), trainer, architecture, source)
+    if name not in plans["configurations"]:
+        raise InputError(
+            f"{source} has no configuration {name!r}. Train {trainer} on "
+            f"{architecture.configuration}."
+        )
+    configuration = PlansManager(plans).get_configuration(name).configuration
+    spacing = configuration["spacing"]
+    if architecture.configuration == ISOTROPIC and not np.allclose(spacing, spacing[0], rtol=0.01):
+        raise InputError(
+            f"{trainer} treats every axis alike and needs an isotropic grid, but {name} in "
+            f"{source} has spacing {np.round(spacing, 3).tolist()} mm. Train it on {ISOTROPIC}."
+        )
+    try:
+        architecture.check_patch(geometry_of(configuration, 1, 2), options)
+    except InputError as error:
+        raise InputError(f"{source}, {name}: {error}") from error
+
+
+def unfit_architectures(plans: dict[str, Any]) -> list[str]:
+    """Give the reason for each of the ten that cannot run on its configuration."""
+    reasons = []
+    for architecture in ARCHITECTURES.values():
+        try:
+            require_fit(plans, architecture.configuration, architecture.trainer, architecture)
+        except InputError as error:
+            reasons.append(str(error))
+    return reasons

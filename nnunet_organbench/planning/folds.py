@@ -1,0 +1,64 @@
+"""The folds that every model shares."""
+
+from pathlib import Path
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import read_json
+from nnunet_organbench.planning.raw import RawDataset
+
+SPLITS = "splits_final.json"
+DEFAULT_FOLDS = 5
+Split = dict[str, list[str]]
+
+
+def shared_folds(raw: RawDataset, preprocessed: Path, count: int | None) -> list[Split]:
+    """Return the data set's existing split, or else nnU-Net's seeded one."""
+    existing = _existing(raw.folder, preprocessed)
+    if not existing:
+        count = count or DEFAULT_FOLDS
+        if len(raw.cases) < count:
+            raise InputError(
+                f"{raw.folder} has {len(raw.cases)} cases, too few for {count} folds. "
+                "Add cases, or set `folds` in an overrides file."
+            )
+        from nnunetv2.utilities.crossval_split import generate_crossval_split  # slow to import
+
+        made = generate_crossval_split(sorted(raw.cases), seed=12345, n_splits=count)
+        return [{part: list(map(str, cases)) for part, cases in fold.items()} for fold in made]
+
+    path, splits = existing[0], read_splits(existing[0])
+    fix = "Mend it, or delete it if no model has been trained on it."
+    if splits != read_splits(existing[-1]):
+        raise InputError(f"{path} differs from {existing[-1]}. Delete the one you do not want.")
+    if count not in (None, len(splits)):
+        raise InputError(
+            f"{path} has {len(splits)} folds, but the overrides ask for {count}. Take `folds` out "
+            "of the overrides, or delete that file if no model has been trained on it."
+        )
+    for fold, split in enumerate(splits):
+        if unknown := sorted({*split["train"], *split["val"]} - raw.cases.keys()):
+            raise InputError(f"{path} names cases that {raw.folder} lacks: {unknown}. {fix}")
+        if leaked := sorted({*split["train"]} & {*split["val"]}):
+            raise InputError(f"{path}: fold {fold} both trains and validates on {leaked}. {fix}")
+    return splits
+
+
+def fold_count(raw: Path, preprocessed: Path, count: int | None) -> int:
+    """Return how many folds the data set has, or will have once it is planned."""
+    existing = _existing(raw, preprocessed)
+    return len(read_splits(existing[0])) if existing else count or DEFAULT_FOLDS
+
+
+def _existing(raw: Path, preprocessed: Path) -> list[Path]:
+    return [folder / SPLITS for folder in (preprocessed, raw) if (folder / SPLITS).is_file()]
+
+
+def read_splits(path: Path) -> list[Split]:
+    """Read a `splits_final.json`, with the cases of each part in order."""
+    content = read_json(path)
+    try:
+        return [{part: sorted(fold[part]) for part in ("train", "val")} for fold in content]
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f'{path} is not a list of folds, each with "train" and "val". Mend or delete it.'
+        ) from error

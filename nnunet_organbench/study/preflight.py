@@ -1,0 +1,57 @@
+"""Finds at the start the faults that would otherwise end a study after weeks of training."""
+
+from nnunet_organbench.analysis.results import check_options
+from nnunet_organbench.datasets.amos import find_cases
+from nnunet_organbench.datasets.totalsegmentator import find_subjects
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import read_json
+from nnunet_organbench.planning.raw import list_images
+from nnunet_organbench.scoring import sources
+from nnunet_organbench.scoring.tolerances import load_tolerances
+from nnunet_organbench.stats.wording import listing
+from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
+from nnunet_organbench.study.schedule import amos_steps, cohort_steps
+from nnunet_organbench.study.study import Study
+from nnunet_organbench.volumes.labels import load_label_set
+
+_AMOS = {"file_ending": ".nii.gz", "channel_names": {"0": "CT"}}
+
+
+def check_inputs(study: Study) -> None:
+    """Raise `InputError` for a missing source, or a setting that scoring would refuse."""
+    settings = study.settings
+    if settings.amos and not amos_steps(study)[0].is_done():
+        find_cases(settings.amos)
+    described = (folder / "dataset.json" for folder in (study.raw, study.preprocessed))
+    path = next((path for path in described if path.is_file()), None)
+    if path is None and not settings.amos:
+        raise InputError(f"{study.raw} has no dataset.json. Add one, in nnU-Net's format.")
+    load_tolerances(study.tolerance).check_names(load_label_set(path or "amos").organs)
+    cases = _external_cases(study, _AMOS | read_json(path) if path else _AMOS)
+    table = settings.external and settings.external.case_table
+    check_options(study.output, cases=cases, cohorts=(CROSS_VALIDATION, EXTERNAL), case_table=table)
+
+
+def _external_cases(study: Study, description: dict) -> list[str] | None:
+    external = study.settings.external
+    if external is None:
+        return None
+    ending, channels = description["file_ending"], len(description["channel_names"])
+    if external.totalsegmentator:
+        if (ending, channels) != (".nii.gz", 1):
+            raise InputError(
+                f"{study.file}: TotalSegmentator has one channel in .nii.gz files, and "
+                f"{study.dataset} has {channels} in {ending} files. Use another external set."
+            )
+        if not cohort_steps(study)[0].is_done():
+            find_subjects(external.totalsegmentator)
+        return None
+    load_label_set(study.external_labels or "amos")
+    images = list_images(study.external_folder("images"), ending, channels)
+    labels = sources.find_cases(sources.locate(study.external_folder("labels"))).cases
+    if unpaired := sorted(images.keys() ^ labels.keys()):
+        raise InputError(
+            f"{external.images} and {external.labels} do not both have {listing(unpaired)}. "
+            "Give each external case its image and its labels."
+        )
+    return [*labels]

@@ -1,0 +1,67 @@
+"""How far a study has come, read from its files."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+
+from nnunet_organbench.study.schedule import (
+    prediction_step,
+    report_step,
+    study_steps,
+    training_step,
+)
+from nnunet_organbench.study.slurm import queued_jobs
+from nnunet_organbench.study.steps import Step, Training
+from nnunet_organbench.study.study import open_study
+from nnunet_organbench.training.record import read_record
+
+
+def study_status(study_file: str | Path) -> pd.DataFrame:
+    """Return one row for each step of a study.
+
+    The columns are step, model, fold, state, epoch, epochs, seconds_left and log. A state is
+    `done`, `running`, `queued`, `failed`, `stopped` or `waiting`.
+    """
+    with open_study(study_file) as study:
+        places: dict[str, tuple[str, int | None]] = {}
+        for model in study.models:
+            places |= {training_step(study, model, f).name: (model.name, f) for f in study.folds}
+            if study.settings.external:
+                places[prediction_step(study, model).name] = (model.name, None)
+        steps = [*study_steps(study), report_step(study)]
+        queued = queued_jobs(steps)
+        rows = []
+        for step in steps:
+            model_name, fold = places.get(step.name, (None, None))
+            row = {
+                "step": step.name,
+                "model": model_name,
+                "fold": fold,
+                "state": _state(step, queued),
+            }
+            rows.append(row | _progress(step) | {"log": step.file("log")})
+    return pd.DataFrame(rows).astype({"fold": "Int64", "epoch": "Int64", "epochs": "Int64"})
+
+
+def _state(step: Step, queued: Collection[str]) -> str:
+    if step.is_running():
+        return "running"
+    if step.is_done():
+        return "done"
+    if step.name in queued:
+        return "queued"
+    if step.file("failed").is_file():
+        return "failed"
+    if not step.outputs and not isinstance(step, Training) and step.file("done").is_file():
+        return "done"  # the report, which is made afresh on every run
+    return "stopped" if step.file("log").is_file() or _progress(step)["epoch"] else "waiting"
+
+
+def _progress(step: Step) -> dict[str, float | None]:
+    record = read_record(step.fold_folder) if isinstance(step, Training) else None
+    if record is None:
+        return {"epoch": None, "epochs": None, "seconds_left": None}
+    pace = record.seconds_per_epoch
+    left = pace and pace * (record.epochs - record.epochs_done)
+    return {"epoch": record.epochs_done, "epochs": record.epochs, "seconds_left": left}

@@ -1,0 +1,58 @@
+"""The note that a trainer keeps beside its checkpoints. Reading it needs no torch."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import read_json, write_json
+
+RECORD = "organbench.json"
+RECORD_FORMAT = 1
+LOCK = ".training.lock"
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """One fold of one model.
+
+    Attributes:
+        run_id: Changes when training starts again, and not when it resumes.
+        conditions: All that must be equal between models for a comparison to be fair.
+        grid: What must also be equal between models on the same configuration.
+        epochs_done: As of the last finished epoch, which may be ahead of the last checkpoint.
+        seconds_per_epoch: Median of the latest epochs.
+    """
+
+    run_id: str
+    parameters: int
+    conditions: dict[str, Any]
+    grid: dict[str, Any]
+    epochs: int
+    epochs_done: int = 0
+    seconds_per_epoch: float | None = None
+
+    def write(self, fold_folder: Path) -> None:
+        write_json(fold_folder / RECORD, {"format": RECORD_FORMAT, **asdict(self)})
+
+
+def read_record(fold_folder: Path) -> RunRecord | None:
+    """Return the fold's record, or None if none of our trainers has started there."""
+    path = fold_folder / RECORD
+    if not path.is_file():
+        return None
+    content = read_json(path)
+    if content.pop("format") > RECORD_FORMAT:
+        raise InputError(f"{path} comes from a newer nnunet-organbench. Upgrade this one.")
+    return RunRecord(**content)
+
+
+def validation_note(fold_folder: Path) -> Path:
+    """Return the file that exists only while the fold's validation maps are complete."""
+    return fold_folder / "validation" / RECORD
+
+
+def validated_checkpoint(fold_folder: Path) -> str | None:
+    """Return `final` or `best` once the fold's own cases have been predicted with it."""
+    path = validation_note(fold_folder)
+    return read_json(path)["checkpoint"] if path.is_file() else None

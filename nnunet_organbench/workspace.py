@@ -1,0 +1,64 @@
+"""nnU-Net's installation and its three folders."""
+
+import os
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, get_args
+
+from packaging.version import Version
+
+from nnunet_organbench.errors import InputError
+
+Folder = Literal["raw", "preprocessed", "results"]
+
+
+def nnunet_folder(kind: Folder) -> Path:
+    """Return the folder that `nnUNet_raw`, `nnUNet_preprocessed` or `nnUNet_results` names."""
+    variable = f"nnUNet_{kind}"
+    if not os.environ.get(variable):
+        raise InputError(
+            f"The environment variable {variable} is not set, and nnU-Net needs it. "
+            f"Set it to a folder, for example: export {variable}=~/{variable}"
+        )
+    return Path(os.environ[variable]).absolute()
+
+
+def require_supported_nnunet() -> None:
+    """Name an nnU-Net that cannot find our trainers: forks install under the same name."""
+    found = version("nnunetv2")
+    if Version(found) < Version("2.8"):
+        raise InputError(
+            f"nnunetv2 {found} is installed, which is an old release or a fork (U-Mamba ships "
+            "one) and cannot find our trainers. Run: pip install --upgrade 'nnunetv2>=2.8.1'"
+        )
+
+
+def dataset_prefix(dataset: int | str) -> str:
+    """Return `DatasetXXX_` for a data set's number or name."""
+    number = str(dataset).removeprefix("Dataset").partition("_")[0]
+    if not number.isdecimal() or int(number) > 999:
+        raise InputError(
+            f"{dataset!r} is not an nnU-Net data set. Give its number (218, at most 999) "
+            "or its folder's name (Dataset218_AMOS)."
+        )
+    return f"Dataset{int(number):03d}_"
+
+
+def dataset_names(dataset: int | str) -> list[str]:
+    """List the data sets with the number of `dataset`, in those of the folders that are set."""
+    pattern = f"{dataset_prefix(dataset)}*"
+    kinds = [kind for kind in get_args(Folder) if kind == "raw" or os.environ.get(f"nnUNet_{kind}")]
+    found = (path for kind in kinds for path in nnunet_folder(kind).glob(pattern))
+    return sorted({path.name for path in found if path.is_dir()})
+
+
+def dataset_name(dataset: int | str) -> str:
+    """Resolve a data set's number or name to the name of its folders."""
+    names = dataset_names(dataset)
+    if len(names) > 1:
+        raise InputError(f"{' and '.join(names)} share a number. Renumber all but one of them.")
+    if not names or ("_" in str(dataset) and dataset != names[0]):
+        raise InputError(
+            f"{nnunet_folder('raw')} has no data set {dataset}. Check -d and the path."
+        )
+    return names[0]
