@@ -10,13 +10,21 @@ if TYPE_CHECKING:
         convert_totalsegmentator as convert_totalsegmentator,
     )
     from nnunet_organbench.errors import InputError as InputError
+    from nnunet_organbench.networks.base import SegmentationNetwork as SegmentationNetwork
+    from nnunet_organbench.networks.table import Architecture as Architecture
     from nnunet_organbench.planning.plan import plan as plan
     from nnunet_organbench.scoring.arrays import score_arrays as score_arrays
+    from nnunet_organbench.settings import Settings as Settings
     from nnunet_organbench.study.run import run_study as run_study
     from nnunet_organbench.study.status import study_status as study_status
+    from nnunet_organbench.training.trainer import OrganBenchTrainer as OrganBenchTrainer
 
 _MODULES = {
+    "Architecture": "networks.table",
     "InputError": "errors",
+    "OrganBenchTrainer": "training.trainer",
+    "SegmentationNetwork": "networks.base",
+    "Settings": "settings",
     "compare": "analysis.compare",
     "convert_amos": "datasets.amos",
     "convert_totalsegmentator": "datasets.totalsegmentator",

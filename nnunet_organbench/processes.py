@@ -1,10 +1,11 @@
-"""Spreading work over the cores this process may use, and not outliving a parent."""
+"""This process's cores, environment and parent, and spreading work over those cores."""
 
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich.console import Console
@@ -22,6 +23,19 @@ def usable_cores() -> int:
     """Count the cores of the allocation, which on a cluster are fewer than the host's."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, int(os.environ.get(CORES_VARIABLE, cores or 1)))
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables while the block runs."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def when_orphaned(parent: int, action: Callable[[], object]) -> None:
@@ -51,7 +65,9 @@ def for_each(
         return []
     with ThreadPoolExecutor(workers or usable_cores()) as pool:
         done = pool.map(attempt, items)
-        results = list(track(done, description, len(items), console=Console(stderr=True)))
+        results = list(
+            track(done, description, len(items), console=Console(stderr=True), transient=True)
+        )
     if faults:
         raise InputError("\n".join(sorted(faults)))
     return results

@@ -1,12 +1,13 @@
 """TotalSegmentator (Wasserthal et al. 2023), v1 or v2: an external cohort in AMOS's labels."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import nibabel as nib
 import pandas as pd
 
-from nnunet_organbench.analysis.sheets import csv_bytes, read_sheet
+from nnunet_organbench.analysis.sheets import column_key, csv_bytes, read_sheet
 from nnunet_organbench.datasets.layout import copy_once
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, read_text, remove_partials, replacing, write_json
@@ -129,10 +130,8 @@ def _drawn(
 
 def _listed(path: Path, source: Path, subjects: Iterable[str]) -> set[str]:
     known = {name.casefold(): name for name in subjects}
-    names = read_text(path).split()
-    if path.suffix.lower() in (".csv", ".tsv") and not all(
-        name.casefold() in known for name in names
-    ):
+    names = [word.strip('"') for word in re.findall(r"[^\s,;]+", read_text(path))]
+    if any(column_key(name) in map(column_key, ["case", *_CASE_COLUMN["case"]]) for name in names):
         names = [*read_sheet(path, _CASE_COLUMN, ["case"]).names("case")]
     if unknown := [name for name in names if name.casefold() not in known]:
         raise InputError(

@@ -1,6 +1,6 @@
 """Scoring predictions on disk against their reference."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -43,12 +43,14 @@ def score_folders(
     only_predicted: bool = False,
     images: PathLike | None = None,
     workers: int | None = None,
+    folds: Sequence[int] | None = None,
     cache: Path | None = None,
     before_scoring: Callable[[list[str], list[str]], None] | None = None,
 ) -> Scores:
     """Score each model on each case and organ. `analysis.evaluate.evaluate` describes the options.
 
     Args:
+        folds: If given, the predictions are nnU-Net model folders and only these folds count.
         cache: A folder in which each measurement is kept as soon as it is made.
         before_scoring: Called with the names of the models and of the cases, once known.
 
@@ -59,7 +61,9 @@ def score_folders(
     if workers is not None and workers < 1:
         raise InputError(f"The number of workers is {workers}. Ask for at least one.")
     truth = find_cases(locate(reference))
-    sources = {m: find_predictions(m, path, truth) for m, path in model_paths(predictions).items()}
+    sources = {
+        m: find_predictions(m, path, truth, folds) for m, path in model_paths(predictions).items()
+    }
     truth_side, *sides = label_sides(truth, list(sources.values()), labels, reference_labels)
     models = dict(zip(sources, sides, strict=True))
     names = [organ for side in (truth_side, *sides) if side.labels for organ in side.labels.organs]

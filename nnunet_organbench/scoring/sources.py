@@ -114,8 +114,13 @@ def find_cases(path: Path) -> Source:
     )
 
 
-def find_predictions(model: str, path: Path, reference: Source) -> Source:
+def find_predictions(
+    model: str, path: Path, reference: Source, only_folds: Sequence[int] | None = None
+) -> Source:
     """Find a model's predictions, and which of the reference's cases it should have."""
+    if only_folds:
+        chosen = [path / f"fold_{fold}" / "validation" for fold in only_folds]
+        return _cross_validation(model, path, chosen, reference)
     if _is_validation(path):
         return _cross_validation(model, path, [path], reference)
     if _FOLD.fullmatch(path.name) and (path / "validation").is_dir():

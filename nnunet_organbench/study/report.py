@@ -77,6 +77,7 @@ def _cross_validation(study: Study, models: Sequence[Model]) -> Scores:
         study.preprocessed / "gt_segmentations",
         {model.label: model.folder for model in models},
         **_scoring(study, CROSS_VALIDATION),
+        folds=study.folds,
         images=_if_there(study.raw / "imagesTr"),
     )
     recipe = study.overrides.recipe

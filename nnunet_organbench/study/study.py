@@ -13,6 +13,7 @@ from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning.architectures import check_networks, find_architecture
 from nnunet_organbench.planning.folds import fold_count
 from nnunet_organbench.planning.overrides import CONFIGURATIONS, Overrides, read_overrides
+from nnunet_organbench.processes import environment
 from nnunet_organbench.settings import check_settings, read_toml
 from nnunet_organbench.study.settings import StudyFile
 from nnunet_organbench.workspace import dataset_name, nnunet_folder, require_supported_nnunet
@@ -90,16 +91,12 @@ def open_study(file: str | Path) -> Iterator[Study]:
     require_supported_nnunet()
     file = Path(file).expanduser().absolute()
     settings = check_settings(StudyFile, read_toml(file), file, context={"folder": file.parent})
-    before = dict(os.environ)
-    os.environ.update({f"nnUNet_{kind}": str(path) for kind, path in settings.paths if path})
+    variables = {f"nnUNet_{kind}": str(path) for kind, path in settings.paths if path}
     if settings.trainers:
         folders = (str(settings.trainers), *filter(None, [os.environ.get(_TRAINERS)]))
-        os.environ[_TRAINERS] = os.pathsep.join(folders)
-    try:
+        variables[_TRAINERS] = os.pathsep.join(folders)
+    with environment(variables):
         yield _resolve(file, settings)
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 def _resolve(file: Path, settings: StudyFile) -> Study:
@@ -133,9 +130,9 @@ def _resolve(file: Path, settings: StudyFile) -> Study:
         raise InputError(
             f"{file}: reference_model: {unknown_choice('model', str(reference), names)}"
         )
-    environment = {name: value for name, value in os.environ.items() if name.startswith("nnUNet_")}
+    variables = {name: value for name, value in os.environ.items() if name.startswith("nnUNet_")}
     return Study(
-        file, settings, environment, dataset, overrides, tuple(models), folds, raw, preprocessed
+        file, settings, variables, dataset, overrides, tuple(models), folds, raw, preprocessed
     )
 
 

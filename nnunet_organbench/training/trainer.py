@@ -18,19 +18,21 @@ from nnunet_organbench.files import write_json
 from nnunet_organbench.networks.cost import count_parameters
 from nnunet_organbench.planning.architectures import require_fit
 from nnunet_organbench.planning.folds import SPLITS
-from nnunet_organbench.processes import usable_cores
+from nnunet_organbench.processes import environment, usable_cores
 from nnunet_organbench.training import guards
 from nnunet_organbench.training.checkpoints import ResumableTrainer
 from nnunet_organbench.training.conditions import conditions
 from nnunet_organbench.training.record import RunRecord, read_record, validation_note
 from nnunet_organbench.workspace import nnunet_folder
 
+_WORKERS = "nnUNet_n_proc_DA"
+
 
 class OrganBenchTrainer(ResumableTrainer):
     """Subclass this and set `architecture` to put a network under the shared recipe."""
 
     output_folder_base: str
-    _weights = "final"
+    _weights: str | None = None  # the checkpoint that the network was loaded from or saved to
 
     def __init__(
         self,
@@ -55,7 +57,7 @@ class OrganBenchTrainer(ResumableTrainer):
             super().__init__(plans, configuration, fold, dataset_json, device)
             guards.require_preprocessed(plans, Path(self.preprocessed_dataset_folder), self._splits)
         self._fold_folder = Path(self.output_folder)
-        self._fit_to_allocation()
+        self._workers = self._share_cores()
 
     def initialize(self) -> None:
         # Taken first, because DDP then gives each rank its own share of the oversampling.
@@ -75,14 +77,15 @@ class OrganBenchTrainer(ResumableTrainer):
         staging = self._fold_folder / f".staging-{self.local_rank}"
         staging.mkdir(exist_ok=True)
         self.output_folder_base = str(staging)
-        super().on_train_start()
+        with environment({_WORKERS: str(self._workers)}):
+            super().on_train_start()
         self.output_folder_base = str(model)
         write_json(staging / SPLITS, self._splits)
         for file in staging.glob("[!.]*"):
             file.replace(model / file.name)
         shutil.rmtree(staging)
 
-        earlier = read_record(self._fold_folder) if self.current_epoch else None
+        earlier = read_record(self._fold_folder) if self._weights else None
         grid = self.configuration_manager
         self._record = RunRecord(
             run_id=earlier.run_id if earlier else uuid.uuid4().hex,
@@ -130,11 +133,12 @@ class OrganBenchTrainer(ResumableTrainer):
         record = replace(self._record, epochs_done=self.current_epoch, seconds_per_epoch=pace)
         record.write(self._fold_folder)
 
-    def _fit_to_allocation(self) -> None:
-        """Size workers and threads by the cores we were given. nnU-Net counts the host's."""
+    def _share_cores(self) -> int:
+        """Return the number of loading workers, by the cores we were given and not the host's."""
         cores = max(1, usable_cores() // (dist.get_world_size() if self.is_ddp else 1))
-        workers = min(get_allowed_n_proc_DA(), cores)
-        if self.device.type == "cpu":  # the network needs most of the cores itself
-            workers = min(workers, cores // 4)
-            torch.set_num_threads(cores - workers)
-        os.environ.setdefault("nnUNet_n_proc_DA", str(workers))
+        on_cpu = self.device.type == "cpu"  # then the network needs most of the cores itself
+        workers = min(get_allowed_n_proc_DA(), cores // 4 if on_cpu else cores)
+        workers = int(os.environ.get(_WORKERS, workers))
+        if on_cpu:
+            torch.set_num_threads(max(1, cores - workers))
+        return workers

@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+from nnunet_organbench.datasets.synthetic import write_cases
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def documented(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def write_study(root, top='models = ["plain_unet"]', tables="", runs=1):
+    """Write a study of the planned data set, with a small external set."""
+    names = [f"new_{number}" for number in range(3)]
+    folders = root / "held out/images", root / "held out/labels"
+    write_cases(*folders, names, spacing_mm=(12.0, 12.0, 12.0), orientation="PSR", seed=1)
+    path = root / "study.toml"
+    path.write_text(
+        f'dataset = 901\noverrides = "tiny.toml"\n{top}\n'
+        '[external]\nimages = "held out/images"\nlabels = "held out/labels"\n'
+        f'[execution]\ndevice = "cpu"\nruns_at_once = {runs}\n{tables}'
+    )
+    return path
