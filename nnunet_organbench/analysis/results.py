@@ -1,0 +1,203 @@
+"""From scores to the output folder: tables, provenance and the report."""
+
+import os
+import platform
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nnunet_organbench.analysis.folder import PROVENANCE, OutputFolder, provenance_bytes
+from nnunet_organbench.analysis.sheets import csv_bytes
+from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
+from nnunet_organbench.errors import InputError, unknown_choice
+from nnunet_organbench.scoring.scores import Scores
+from nnunet_organbench.stats.bootstrap import REPLICATES
+from nnunet_organbench.stats.results import Results, analyse
+from nnunet_organbench.stats.summary import FAILURE_DICE
+from nnunet_organbench.stats.wilcoxon import ALPHA
+
+PathLike = str | os.PathLike[str]
+Costs = PathLike | pd.DataFrame
+
+REPORT = "report.html"
+_TABLES = ("cases", "summary", "tests", "pairs", "verdicts")
+_PACKAGES = (
+    *("nnunet-organbench", "numpy", "pandas", "scipy", "statsmodels", "matplotlib"),
+    *("numba", "nibabel", "surface-distance"),
+)
+_ONLY = ""  # the name of a cohort whose files go straight into the output folder
+
+
+def check_options(
+    out: PathLike | None,
+    *,
+    models: Collection[str] | None = None,
+    cases: Collection[str] | None = None,
+    cohorts: Collection[str] = (_ONLY,),
+    reference_model: str | None = None,
+    report: bool = True,
+    case_table: PathLike | None = None,
+    costs: Costs | None = None,
+    seed: int = 0,
+) -> None:
+    """Raise, before any scoring, the `InputError` that these options would raise after it.
+
+    Give the names of the `models` and `cases` where known, and of the `cohorts` for
+    `write_cohorts`. Nothing is written.
+    """
+    _read_options(models, cases, reference_model, case_table, costs, seed)
+    if out is None:
+        return
+    path = Path(out).expanduser()
+    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if existing.is_dir() and not os.access(existing, os.W_OK):
+        raise InputError(f"{existing} is not writable. Choose another output folder.")
+    folder = OutputFolder(path)
+    tables = (*_TABLES, "subgroups") if case_table else _TABLES
+    names = [f"{prefix}{table}.csv" for prefix in _prefixes(cohorts).values() for table in tables]
+    if report:
+        names += [REPORT, *(name for name in folder.listed if not name.endswith(".csv"))]
+    folder.check(names)
+
+
+def write_results(
+    scores: Scores,
+    out: PathLike | None,
+    *,
+    reference_model: str | None = None,
+    report: bool = True,
+    case_table: PathLike | None = None,
+    costs: Costs | None = None,
+    seed: int = 0,
+) -> Results:
+    """Analyse one cohort and, unless `out` is None, write its tables and report there.
+
+    Args:
+        scores: The cohort.
+        out: An earlier run's outputs here are replaced; no other file is touched.
+        reference_model: The published test's reference. Default: each metric's leader.
+        report: Whether to make `report.html`, `figures/` and `tables/`.
+        case_table: A CSV file with a column of cases and columns of subgroups.
+        costs: A CSV file or data frame with model and any of parameters, gflops, seconds,
+            peak_memory_gb and device.
+        seed: Of the bootstrap.
+    """
+    return write_cohorts(
+        {_ONLY: scores},
+        out,
+        reference_model=reference_model,
+        report=report,
+        case_table=case_table,
+        costs=costs,
+        seed=seed,
+    )[_ONLY]
+
+
+def write_cohorts(
+    cohorts: Mapping[str, Scores],
+    out: PathLike | None,
+    *,
+    reference_model: str | None = None,
+    report: bool = True,
+    case_table: PathLike | None = None,
+    costs: Costs | None = None,
+    seed: int = 0,
+) -> dict[str, Results]:
+    """Do as `write_results` for each cohort, in `out/NAME/`, with one report over them all."""
+    prefixes = _prefixes(cohorts)
+    models = {name: list(scores.cases["model"].unique()) for name, scores in cohorts.items()}
+    cases = {case for scores in cohorts.values() for case in scores.cases["case"].unique()}
+    every_model = dict.fromkeys(model for names in models.values() for model in names)
+    groups, cost_table = _read_options(every_model, cases, reference_model, case_table, costs, seed)
+    results = {
+        name: analyse(
+            scores,
+            reference_model=reference_model if reference_model in models[name] else None,
+            case_table=groups,
+            seed=seed,
+        )
+        for name, scores in cohorts.items()
+    }
+    if out is None:
+        return results
+
+    files: dict[str, bytes] = {}
+    record = _run_record(reference_model, case_table, cost_table, seed)
+    for name, result in results.items():
+        tables = _TABLES if result.subgroups.empty else (*_TABLES, "subgroups")
+        own = {f"{table}.csv": csv_bytes(getattr(result, table)) for table in tables}
+        if name != _ONLY:
+            own[PROVENANCE] = provenance_bytes(record | _cohort_record(result), own)
+        files |= {prefixes[name] + file: content for file, content in own.items()}
+    if report:
+        pass  # REPORT
+    record |= _cohort_record(results[_ONLY]) if _ONLY in results else {"cohorts": prefixes}
+    inputs = [case_table, costs, *(t for s in cohorts.values() for t in s.inputs.get("tables", ()))]
+    read = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
+    OutputFolder(Path(out).expanduser()).write(files, record, read)
+    return results
+
+
+def _read_options(
+    models: Collection[str] | None,
+    cases: Collection[str] | None,
+    reference_model: str | None,
+    case_table: PathLike | None,
+    costs: Costs | None,
+    seed: int,
+) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+    if seed < 0:
+        raise InputError(f"the seed is {seed}. Give a whole number from 0 up.")
+    if reference_model is not None and models is not None and reference_model not in models:
+        raise InputError(unknown_choice("reference model", reference_model, models))
+    if costs is not None:
+        source = costs if isinstance(costs, pd.DataFrame) else Path(costs).expanduser()
+        costs = read_costs(source, models)
+    return read_case_table(Path(case_table).expanduser(), cases) if case_table else None, costs
+
+
+def _prefixes(cohorts: Collection[str]) -> dict[str, str]:
+    """Return each cohort's folder, with its slash."""
+    prefixes = {name: name and re.sub(r"[^\w-]", "_", name)[:60] + "/" for name in cohorts}
+    if len({prefix.casefold() for prefix in prefixes.values()}) < len(prefixes):
+        raise InputError(f"the cohorts {', '.join(cohorts)} would share a folder. Rename one.")
+    return prefixes
+
+
+def _run_record(
+    reference_model: str | None, case_table: PathLike | None, costs: pd.DataFrame | None, seed: int
+) -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "versions": versions,
+        "statistics": {
+            "reference_model": reference_model,
+            "alpha": ALPHA,
+            "seed": seed,
+            "bootstrap_replicates": REPLICATES,
+            "failure_dice": FAILURE_DICE,
+            "case_table": case_table and str(Path(case_table).expanduser().resolve()),
+            "costs": None if costs is None else {m: dict(c.dropna()) for m, c in costs.iterrows()},
+        },
+    }
+
+
+def _cohort_record(results: Results) -> dict[str, Any]:
+    scores = results.scores
+    return {
+        "settings": dict(scores.settings),
+        "inputs": dict(scores.inputs),
+        "cross_validated": results.grid.cross_validated,
+        "untested": results.untested,
+        "findings": list(scores.findings),
+        "findings_in_scores": list(results.findings[len(scores.findings) :]),
+        "notes": list(scores.notes),
+    }

@@ -1,0 +1,108 @@
+"""The optional tables about cases (subgroups) and about models (costs)."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from nnunet_organbench.analysis.sheets import Sheet, is_empty, read_sheet
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.stats.wording import listing
+
+CASE_HEADERS = ("case_id", "case_name", "image_id", "subject", "subject_id", "patient_id")
+MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture")
+_COSTS = {
+    "parameters": ("params",),
+    "gflops": (),
+    "seconds": ("infer_s_vol",),
+    "peak_memory_gb": ("peak_mem_gb",),
+    "params_m": ("parameters_m",),
+}
+
+
+def case_name(text: str) -> str:
+    """Return a case's name without the ending of its file."""
+    return re.sub(r"(?<=.)\.(nii\.gz|nii|nrrd|mha|mhd)$", "", text, flags=re.IGNORECASE)
+
+
+def read_case_table(path: Path, cases: Collection[str] | None) -> pd.DataFrame:
+    """Read subgroups, indexed by case: numeric columns as floats, the rest as text.
+
+    Given `cases`, the index has their spelling and other rows are dropped.
+    """
+    sheet = _keyed_sheet(path)
+    table = pd.DataFrame({name: _variable(sheet, name) for name in sheet.cells if name != "case"})
+    if table.empty:
+        raise InputError(f"{path} has no column besides the case. Add one, such as sex or scanner.")
+    return _index_by(table, sheet, "case", sheet.names("case").map(case_name), cases)
+
+
+def read_costs(source: Path | pd.DataFrame, models: Collection[str] | None) -> pd.DataFrame:
+    """Read whichever of parameters, gflops, seconds, peak_memory_gb and device are given."""
+    sheet = read_sheet(source, {"model": MODEL_HEADERS, "device": (), **_COSTS}, ["model"])
+    table = sheet.numbers([name for name in _COSTS if name in sheet.cells])
+    for name, column in table.items():
+        if (wrong := (column < 0) | np.isinf(column)).any():
+            raise sheet.fault(wrong.idxmax(), name, "which is no cost. Mend or empty it.")
+    if "parameters" in table and (fractions := table["parameters"] % 1 > 0).any():
+        raise sheet.fault(
+            fractions.idxmax(), "parameters", "not a count. For millions, name the column params_m."
+        )
+    if "params_m" in table:
+        millions = table.pop("params_m")
+        table["parameters"] = table.get("parameters", (millions * 1e6).round())
+    table = table.where(table > 0).dropna(axis=1, how="all")
+    if table.empty:
+        raise InputError(
+            f"{sheet.source} has no costs. Add a column for parameters, gflops, seconds or "
+            "peak_memory_gb."
+        )
+    if "device" in sheet.cells:
+        table["device"] = sheet.text("device")
+    return _index_by(table, sheet, "model", sheet.names("model"), models)
+
+
+def _keyed_sheet(path: Path) -> Sheet:
+    """Key the table by its `case` column or, failing that, the likeliest other identifier."""
+    for header in ("case", *CASE_HEADERS):
+        try:
+            return read_sheet(path, {"case": [header]}, ["case"])
+        except InputError:
+            continue
+    return read_sheet(path, {"case": ["id"]}, ["case"])
+
+
+def _variable(sheet: Sheet, column: str) -> pd.Series:
+    try:
+        numbers = sheet.numbers([column])[column]
+        return numbers.where(np.isfinite(numbers))
+    except InputError:
+        text = sheet.text(column)
+        text = text.groupby(text.str.casefold()).transform("first")
+        return text.mask(text.map(is_empty) & (text.str.casefold() != "none"))
+
+
+def _index_by(
+    table: pd.DataFrame, sheet: Sheet, key: str, names: pd.Series, scored: Collection[str] | None
+) -> pd.DataFrame:
+    """Index by the scored names, whatever their letter case or, for numbers, leading zeros."""
+    spelling = {_loosely(name): name for name in scored or ()}
+    exact = set(scored or ())
+    matched = names.map(lambda name: name if name in exact else spelling.get(_loosely(name), name))
+    if (repeated := matched.duplicated()).any():
+        raise sheet.fault(repeated.idxmax(), key, "which has a row already. Keep one.")
+    table = table.set_axis(matched.to_numpy())
+    if scored is None:
+        return table
+    if not table.index.isin(exact).any():
+        raise InputError(
+            f"{sheet.source} names no {key} that was scored: it has {listing(names, 3)}, and the "
+            f"scores have {listing(sorted(exact), 3)}. Use the same names in both."
+        )
+    return table[table.index.isin(exact)]
+
+
+def _loosely(name: str) -> str:
+    return name.lstrip("0") if name.isdigit() else name.casefold()

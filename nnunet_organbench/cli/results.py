@@ -1,0 +1,123 @@
+"""The options and the terminal summary shared by the commands that write results."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from nnunet_organbench.stats.results import Results
+
+
+def add_result_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add `-o` (as `args.out`) and the options that `result_options` reads."""
+    group = parser.add_argument_group("statistics and report")
+    add = group.add_argument
+    add("-o", "--out", type=Path, help="output folder (default: only print the summary)")
+    add(
+        "--reference-model",
+        metavar="NAME",
+        help="the published test's reference, named in advance (default: each metric's leader)",
+    )
+    add("--no-report", action="store_true", help="write the CSV tables only")
+    add("--case-table", type=Path, metavar="CSV", help="subgroups: case, and sex, scanner, ...")
+    add(
+        "--costs",
+        type=Path,
+        metavar="CSV",
+        help="model, and any of parameters, gflops, seconds, peak_memory_gb, device",
+    )
+    add("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
+
+
+def result_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords of `write_results`, without `out`."""
+    return {
+        "reference_model": args.reference_model,
+        "report": not args.no_report,
+        "case_table": args.case_table,
+        "costs": args.costs,
+        "seed": args.seed,
+    }
+
+
+def print_results(results: "Results", out: Path | None, title: str = "") -> None:
+    """Print each organ's means, what the tests say, any findings, and where `out` is."""
+    from rich.console import Console
+
+    from nnunet_organbench.stats.wording import count
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    grid = results.grid
+    counts = ", ".join(map(count, grid.shape, ("model", "case", "organ")))
+    kind = " (cross-validated)" if grid.cross_validated else ""
+    console.print(f"{title}{': ' if title else ''}{counts}{kind}", style="bold")
+    if len(grid.models) == 1:
+        console.print(_one_model(results))
+    else:
+        console.print(_leaders(results))
+        console.print(_overall(results))
+        console.print(
+            results.untested
+            or "* The leader beats every other model (two-sided Wilcoxon, Holm over all pairs). "
+            "(+N) It does not beat N of them; that does not make them equal."
+        )
+    for finding in results.findings:
+        console.print(f"WARNING: {finding}", style="bold red", soft_wrap=True)
+    if out is not None:
+        report = Path(out) / "report.html"
+        where = f"Report: {report}" if report.is_file() else f"Tables: {out}"
+        console.print(where, soft_wrap=True)
+
+
+def _table(first: str, *others: str, justify: Any = "right") -> "Table":
+    from rich import box
+    from rich.table import Column, Table
+
+    columns = [Column(name, justify=justify, overflow="fold") for name in others]
+    return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def _one_model(results: "Results") -> "Table":
+    (model,) = results.grid.models
+    return _means(results, "organ", {organ: (model, organ) for organ in results.summary["organ"]})
+
+
+def _overall(results: "Results") -> "Table":
+    from nnunet_organbench.stats.grid import OVERALL
+
+    return _means(results, OVERALL, {model: (model, OVERALL) for model in results.ranked_models})
+
+
+def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) -> "Table":
+    """Tabulate the headline means for each named (model, organ)."""
+    from nnunet_organbench.stats.wording import heading, score
+
+    metrics = results.grid.headline
+    counts = ["n", "missed", "spurious"] if results.grid.has("status") else ["n"]
+    summary = results.summary.set_index(["model", "organ", "metric"]).to_dict("index")
+    table = _table(corner, *map(heading, metrics), *counts)
+    for name, key in rows.items():
+        cells = [summary[*key, metric.column] for metric in metrics]
+        means = [score(cell["mean"], metric) for cell, metric in zip(cells, metrics, strict=True)]
+        table.add_row(name, *means, *(str(cells[0][column]) for column in counts))
+    return table
+
+
+def _leaders(results: "Results") -> "Table":
+    from nnunet_organbench.stats.verdicts import BEHIND
+    from nnunet_organbench.stats.wording import EMPTY, heading, score
+
+    metrics = {metric.column: metric for metric in results.grid.headline}
+    cells = {}
+    for (organ, column), rows in results.verdicts.groupby(["organ", "metric"], sort=False):
+        unbeaten = (rows["verdict"] != BEHIND).sum() - 1
+        mark = "" if results.untested or len(rows) == 1 else f" (+{unbeaten})" if unbeaten else " *"
+        best = rows.iloc[0]
+        name = "tie" if (rows["rank"] == 1).sum() > 1 else best["model"]
+        cells[organ, column] = f"{score(best['mean'], metrics[column])} {name}{mark}"
+    table = _table("best mean", *map(heading, metrics.values()), justify="left")
+    for organ in results.summary["organ"].unique():
+        table.add_row(organ, *(cells.get((organ, column), EMPTY) for column in metrics))
+    return table

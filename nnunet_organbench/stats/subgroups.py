@@ -1,0 +1,51 @@
+"""Means within subgroups of the cases, such as sex or scanner. Described, never tested."""
+
+import numpy as np
+import pandas as pd
+
+from nnunet_organbench.stats import missing
+from nnunet_organbench.stats.grid import OVERALL, Grid
+from nnunet_organbench.stats.summary import aggregate, with_overall
+
+MAX_LEVELS = 6
+NOT_GIVEN = "(not given)"
+OTHER = "(other)"
+COLUMNS = ["variable", "level", "model", "organ", "metric", "mean", "n"]
+
+
+def subgroups(grid: Grid, case_table: pd.DataFrame | None) -> pd.DataFrame:
+    """Return the rows of `subgroups.csv`, from a table indexed by case."""
+    if case_table is None:
+        return pd.DataFrame(columns=COLUMNS)
+    index = pd.MultiIndex.from_product([grid.models, [*grid.organs, OVERALL]], names=COLUMNS[2:4])
+    values = {metric.column: grid.values(metric.column) for metric in grid.headline}
+    parts = []
+    for variable, column in case_table.reindex(grid.cases).items():
+        for level, chosen in _levels(column).items():
+            for metric, scores in values.items():
+                mean = aggregate(scores[:, chosen], grid.folds[:, chosen])
+                n = missing.count(with_overall(scores[:, chosen]), 1)
+                part = pd.DataFrame({"mean": mean.ravel(), "n": n.ravel()}, index).reset_index()
+                parts.append(part.assign(variable=variable, level=level, metric=metric))
+    return pd.concat(parts, ignore_index=True)[COLUMNS] if parts else pd.DataFrame(columns=COLUMNS)
+
+
+def _levels(column: pd.Series) -> dict[str, np.ndarray]:
+    """Return a mask of cases for each level; none if the column does not group the cases."""
+    sizes = column.value_counts()
+    numeric = pd.api.types.is_numeric_dtype(column)
+    if numeric and len(sizes) > MAX_LEVELS:
+        groups = pd.qcut(column, 3, labels=False, duplicates="drop")
+        masks = [groups == group for group in np.unique(groups.dropna())]
+        levels = {f"{column[mask].min():g} to {column[mask].max():g}": mask for mask in masks}
+    elif len(sizes) > MAX_LEVELS and sizes.max() == 1:  # an identifier
+        return {}
+    else:
+        kept = sorted(sizes.index[:MAX_LEVELS])
+        levels = {f"{level:g}" if numeric else level: column == level for level in kept}
+        levels[OTHER] = column.notna() & ~column.isin(kept)
+    levels = {level: mask for level, mask in levels.items() if mask.any()}
+    if len(levels) < 2:
+        return {}
+    levels[NOT_GIVEN] = column.isna()
+    return {level: mask.to_numpy() for level, mask in levels.items() if mask.any()}

@@ -1,0 +1,77 @@
+"""SciPy's signed-rank test on many samples at once, and statsmodels' Holm correction."""
+
+import gc
+
+import numpy as np
+
+from nnunet_organbench.stats import missing
+
+ALPHA = 0.05
+# The sample sizes up to which `scipy.stats.wilcoxon` is exact, without and with ties or zeros.
+_EXACT, _EXACT_TIED = 50, 13
+
+
+def p_greater(differences: np.ndarray) -> np.ndarray:
+    """Return, for each row, `scipy.stats.wilcoxon(row, alternative="greater").pvalue`.
+
+    NaN is no pair. A row of zeros has p = 1, and a row with no pair has NaN. Given a matrix,
+    SciPy would choose one method for all rows, so that a tie in one changed the others' p.
+    """
+    from scipy import stats
+
+    n = missing.count(differences, 1)
+    sizes = np.sort(np.abs(differences), axis=1)
+    tied = (sizes[:, 0] == 0) | (sizes[:, 1:] == sizes[:, :-1]).any(axis=1)
+    varies = (sizes > 0).any(axis=1)
+    large = n > np.where(tied, _EXACT_TIED, _EXACT)
+    p = np.where(n > 0, 1.0, np.nan)
+    if (rows := varies & large).any():
+        padded = np.nan_to_num(differences[rows])  # this method drops zeros entirely
+        p[rows] = stats.wilcoxon(padded, alternative="greater", method="asymptotic", axis=1).pvalue
+    for size in np.unique(n[varies & ~large]):
+        alike = varies & ~large & (n == size)
+        if (rows := alike & ~tied).any():
+            sample = _without_gaps(differences[rows])
+            p[rows] = stats.wilcoxon(sample, alternative="greater", method="exact", axis=1).pvalue
+        if (rows := alike & tied).any():
+            p[rows] = _p_by_sign_flips(_without_gaps(differences[rows]))
+    return p
+
+
+def _without_gaps(rows: np.ndarray) -> np.ndarray:
+    return rows[~np.isnan(rows)].reshape(len(rows), -1)
+
+
+def _p_by_sign_flips(differences: np.ndarray) -> np.ndarray:
+    """Enumerate every sign pattern, as SciPy does, but without ranking each pattern again."""
+    from scipy import stats
+
+    size = differences.shape[1]
+    zero = differences == 0
+    rank = np.where(zero, 0, stats.rankdata(np.abs(differences), axis=1) - zero.sum(1)[:, None])
+    patterns = (np.arange(2**size) >> np.arange(size)[:, None]) & 1
+    observed = (rank * (differences > 0)).sum(axis=1)
+    return (rank @ patterns.astype(float) >= observed[:, None]).mean(axis=1)
+
+
+def holm(families: np.ndarray) -> np.ndarray:
+    """Holm-correct each row of p-values as one family. NaN is no test."""
+    from statsmodels.stats.multitest import multipletests
+
+    corrected = families.copy()
+    gc.freeze()  # statsmodels collects garbage on every call, which would take nearly all the time
+    try:
+        for family in corrected:
+            if (tested := ~np.isnan(family)).any():
+                family[tested] = multipletests(family[tested], method="holm")[1]
+    finally:
+        gc.unfreeze()
+    return corrected
+
+
+def band(p: float) -> str:
+    """Return the stars of a p-value, or nothing for NaN."""
+    for limit, stars in ((0.001, "***"), (0.01, "**"), (ALPHA, "*"), (np.inf, "n.s.")):
+        if p < limit:
+            return stars
+    return ""
