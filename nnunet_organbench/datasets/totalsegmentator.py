@@ -128,7 +128,7 @@ def _drawn(
     return chosen[:count]
 
 
-def _listed(path: Path, source: Path, subjects: Iterable[str]) -> set[str]:
+def _listed(path: Path, source: Path, subjects: Iterable[str]) -> list[str]:
     known = {name.casefold(): name for name in subjects}
     names = [word.strip('"') for word in re.findall(r"[^\s,;]+", read_text(path))]
     if any(column_key(name) in map(column_key, ["case", *_CASE_COLUMN["case"]]) for name in names):
@@ -139,7 +139,7 @@ def _listed(path: Path, source: Path, subjects: Iterable[str]) -> set[str]:
         )
     if not names:
         raise InputError(f"{path} is empty. Give one case a line, such as s0001.")
-    return {known[name.casefold()] for name in names}
+    return [known[name.casefold()] for name in names]
 
 
 def _read_meta(path: Path) -> pd.DataFrame | None:

@@ -28,7 +28,7 @@ def check_inputs(study: Study) -> None:
         raise InputError(f"{study.raw} has no dataset.json. Add one, in nnU-Net's format.")
     load_tolerances(study.tolerance).check_names(load_label_set(path or "amos").organs)
     cases = _external_cases(study, _AMOS | read_json(path) if path else _AMOS)
-    table = settings.external and settings.external.case_table
+    table = settings.external.case_table if settings.external else None
     check_options(study.output, cases=cases, cohorts=(CROSS_VALIDATION, EXTERNAL), case_table=table)
 
 
