@@ -56,7 +56,7 @@ def has_checkpoints(model_folder: Path) -> bool:
 
 def refuse_harmful_changes(old: Plans | None, new: Plans, plans_file: Path) -> None:
     """Raise `InputError` if `new` would no longer describe what was made from `old`."""
-    if harmed := dict(_harmed(old or new, new, plans_file.parent)):
+    if harmed := dict(_harmed(old, new, plans_file.parent)):
         lines = "".join(
             f"\n  {folder} (would change: {', '.join(keys)})" for folder, keys in harmed.items()
         )
@@ -67,10 +67,14 @@ def refuse_harmful_changes(old: Plans | None, new: Plans, plans_file: Path) -> N
         )
 
 
-def _harmed(old: Plans, new: Plans, preprocessed: Path) -> Iterator[tuple[Path, list[str]]]:
-    for name in old["configurations"]:
-        data = preprocessed / PlansManager(old).get_configuration(name).data_identifier
-        if any(data.glob("*.pkl")) and (keys := changes(old, new, name)):
+def _harmed(old: Plans | None, new: Plans, preprocessed: Path) -> Iterator[tuple[Path, list[str]]]:
+    for name in new["configurations"]:
+        data = preprocessed / PlansManager(new).get_configuration(name).data_identifier
+        if not any(data.glob("*.pkl")):
+            continue
+        if old is None or name not in old["configurations"]:
+            yield data, ["perhaps anything, as the plans that made it are gone"]
+        elif keys := changes(old, new, name):
             yield data, keys
     results = nnunet_folder("results") / new["dataset_name"]
     for name in new["configurations"]:

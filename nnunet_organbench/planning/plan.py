@@ -13,7 +13,7 @@ from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.planning.architectures import check_networks, unfit_architectures
 from nnunet_organbench.planning.dependents import refuse_harmful_changes
 from nnunet_organbench.planning.fingerprint import fingerprint
-from nnunet_organbench.planning.folds import SPLITS, shared_folds
+from nnunet_organbench.planning.folds import SPLITS, Split, shared_folds
 from nnunet_organbench.planning.overrides import (
     CONFIGURATIONS,
     PLANS_FORMAT,
@@ -74,7 +74,7 @@ def plan(
         if not (folder / SPLITS).is_file():
             write_json(folder / SPLITS, splits)
         write_json(plans_file, plans)
-        _describe(plans, len(raw.cases), len(splits))
+        _describe(plans, raw, splits)
         copy_references(raw, folder)
         for configuration in CONFIGURATIONS:
             preprocess(raw, plans, configuration, folder, workers=workers)
@@ -92,8 +92,11 @@ def make_plans(
     return json.loads(json.dumps(plans | {PLANS_KEY: ours}))  # as they will be read back
 
 
-def _describe(plans: dict[str, Any], cases: int, folds: int) -> None:
-    print(f"{plans['dataset_name']}, {plans['plans_name']}: {cases} cases in {folds} folds")
+def _describe(plans: dict[str, Any], raw: RawDataset, splits: list[Split]) -> None:
+    used = {case for split in splits for part in split.values() for case in part}
+    print(f"{raw.name}, {plans['plans_name']}: {len(used)} cases in {len(splits)} folds")
+    if unused := sorted(raw.cases.keys() - used):
+        print(f"  note: the existing {SPLITS} is kept, and leaves out {', '.join(unused)}")
     for name in CONFIGURATIONS:
         configuration = plans["configurations"][name]
         spacing = " × ".join(f"{mm:.3g}" for mm in configuration["spacing"])

@@ -21,7 +21,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     STOPPED = "stopped"
     BUSY = "in another launcher's hands"
-    BLOCKED = "not started, as a step before it failed"
+    BLOCKED = "not started, as a step before it did not finish"
 
 
 _OUTCOMES = {

@@ -47,7 +47,7 @@ def run_locally(steps: Sequence[Step], slots: Sequence[dict[str, str]]) -> dict[
         # Steps start in order, so those awaited here are already running or over.
         before = {futures[name].result() for name in step.needs} - {Outcome.DONE}
         if before:
-            return Outcome.BLOCKED if before & {Outcome.FAILED, Outcome.BLOCKED} else min(before)
+            return Outcome.BUSY if before == {Outcome.BUSY} else Outcome.BLOCKED
         if step.is_done():
             return Outcome.DONE
         if launcher.stopping.is_set():

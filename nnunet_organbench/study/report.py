@@ -12,6 +12,8 @@ from nnunet_organbench.analysis.evaluate import CACHE
 from nnunet_organbench.analysis.results import Results, write_cohorts
 from nnunet_organbench.datasets.totalsegmentator import MANIFEST
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import read_json
+from nnunet_organbench.planning.overrides import stored_overrides
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.wording import listing
@@ -80,7 +82,7 @@ def _cross_validation(study: Study, models: Sequence[Model]) -> Scores:
         folds=study.folds,
         images=_if_there(study.raw / "imagesTr"),
     )
-    recipe = study.overrides.recipe
+    recipe = stored_overrides(read_json(models[0].folder / "plans.json")).recipe
     note = (
         f"The recipe: {recipe.epochs} epochs of {recipe.iterations_per_epoch} iterations at batch "
         f"size {recipe.batch_size}, {recipe.precision} precision, on {study.dataset}."

@@ -113,6 +113,13 @@ def test_preprocessed_data_keeps_its_spacing(planned):
         plan(DATASET, planned / "other.toml")
 
 
+def test_preprocessed_data_is_not_trusted_without_its_plans(planned, preprocessed):
+    (preprocessed / "nnUNetPlans.json").unlink()
+
+    with pytest.raises(InputError, match="the plans that made it are gone"):
+        replan(planned)
+
+
 def test_a_corrected_label_map_is_noticed(planned, raw):
     shutil.copy(raw / "labelsTr/synthetic_000.nii.gz", raw / "labelsTr/synthetic_001.nii.gz")
 
