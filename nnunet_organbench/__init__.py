@@ -10,6 +10,8 @@ if TYPE_CHECKING:
         convert_totalsegmentator as convert_totalsegmentator,
     )
     from nnunet_organbench.errors import InputError as InputError
+    from nnunet_organbench.inference.predict import predict as predict
+    from nnunet_organbench.inference.profile import profile as profile
     from nnunet_organbench.networks.base import SegmentationNetwork as SegmentationNetwork
     from nnunet_organbench.networks.table import Architecture as Architecture
     from nnunet_organbench.planning.plan import plan as plan
@@ -30,6 +32,8 @@ _MODULES = {
     "convert_totalsegmentator": "datasets.totalsegmentator",
     "evaluate": "analysis.evaluate",
     "plan": "planning.plan",
+    "predict": "inference.predict",
+    "profile": "inference.profile",
     "run_study": "study.run",
     "score_arrays": "scoring.arrays",
     "study_status": "study.status",

@@ -8,7 +8,7 @@ from importlib import import_module
 from nnunet_organbench.errors import InputError
 
 # Each names a module here with a docstring, `EXAMPLE`, `add_arguments(parser)` and `run(args)`.
-COMMANDS = ("demo", "convert", "plan", "run", "status", "evaluate", "compare")
+COMMANDS = ("demo", "convert", "plan", "run", "status", "predict", "evaluate", "compare", "profile")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,6 +10,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from nnunet_organbench.files import replacing
 from nnunet_organbench.planning.raw import RawDataset
 from nnunet_organbench.processes import for_each
+from nnunet_organbench.resampling.preprocessor import planned_preprocessor
 
 
 def preprocess(
@@ -18,7 +19,7 @@ def preprocess(
     """Preprocess the cases that `folder`, the data set's preprocessed folder, still lacks."""
     manager = PlansManager(plans)
     settings = manager.get_configuration(configuration)
-    preprocessor = settings.preprocessor_class(verbose=False)
+    preprocessor = planned_preprocessor(settings)
     target = folder / settings.data_identifier
     staging = folder / f".{target.name}.partial"
     shutil.rmtree(staging, ignore_errors=True)

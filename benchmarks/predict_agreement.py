@@ -1,0 +1,59 @@
+"""Compare `organbench predict` with stock nnU-Net, on a real CT and a model fitted to it.
+
+The model is a narrow two-fold ensemble that has seen this CT, so its Dice shows only that it
+predicts real anatomy. The variants are resampled, turned or cut from the one scan.
+"""
+
+import tempfile
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.orientations import axcodes2ornt
+from predict_inputs import ORGANS, agreement, parser_for, real_case, run, save, write_model
+
+from nnunet_organbench import score_arrays
+
+
+def variants(ct: nib.Nifti1Image) -> dict[str, nib.Nifti1Image]:
+    """Return the CT as it is, in thick slices, in other orientations, and smaller than a patch."""
+    return {
+        "original": ct,
+        "thick_12mm": ct.slicer[:, :, ::4],
+        "thick_coronal": ct.slicer[:, ::4],
+        "LPS": ct.as_reoriented(axcodes2ornt("LPS")),
+        "turned": ct.as_reoriented(axcodes2ornt("SLA")),
+        "smaller_than_a_patch": ct.slicer[50:100, 20:65, 60:100],
+    }
+
+
+def main() -> None:
+    """Run the benchmark."""
+    parser = parser_for(__doc__)
+    parser.add_argument("--steps", type=int, default=300, help="of training, for each fold")
+    args = parser.parse_args()
+    ct, labels = case = real_case(args.data)
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        small = {"spacing_mm": (7.0, 7.0, 7.0), "patch": (24, 24, 32), "width": 8}
+        model = write_model(root, case, **small, organs=len(ORGANS), folds=2, steps=args.steps)
+        for name, image in variants(ct).items():
+            save(image, root / f"images/{name}_0000.nii.gz")
+        flags = "-i", root / "images", "-m", model, "-f", 0, 1, "-device", args.device
+        ours = run("organbench", "predict", *flags, "-o", root / "ours")
+        stock = run("nnUNetv2_predict_from_modelfolder", *flags, "-o", root / "stock")
+
+        predicted = np.asarray(nib.Nifti1Image.load(root / "ours/original.nii.gz").dataobj)
+        scores = score_arrays(np.asarray(labels.dataobj), predicted, spacing_mm=(3, 3, 3))
+        print("Dice:", dict(zip(ORGANS, scores["dice"].round(2), strict=True)))
+        for name in variants(ct):
+            share, count = agreement(
+                *(root / side / f"{name}.nii.gz" for side in ("ours", "stock"))
+            )
+            print(f"{name}: {share:.3%} of {count:,} foreground voxels agree")
+    ratio = stock.seconds / ours.seconds
+    print(f"stock {stock.seconds:.1f} s, ours {ours.seconds:.1f} s, {ratio:.1f}× on {args.device}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Prediction with trained models, and what it costs."""

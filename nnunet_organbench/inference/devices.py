@@ -1,0 +1,65 @@
+"""Everything in prediction that depends on the kind of device."""
+
+import copy
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import nn
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.inference.layout import to_channels_last
+from nnunet_organbench.processes import usable_cores
+
+# One patch's mirrorings. Twice as many would pass the 2³¹ values that cuDNN can index.
+LARGEST_BATCH = 8
+# A first guess at a forward pass's memory. The batch is halved if that was too little.
+_CUDA_BYTES_PER_VOXEL = 1000
+# On the CPU, torch convolves a lone small patch by a slow path. Large ones gain nothing together.
+_CPU_BATCH_VOXELS = 2**18
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """Return the device of this name, if this machine has one."""
+    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
+    kind, _, index = str(name).partition(":")
+    if kind not in present or (index and not index.isdecimal()):
+        raise InputError(f"{name!r} is no device. Give -device cuda, cpu or mps.")
+    if not present[kind] or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
+        raise InputError(f"torch finds no device {name}. Check the driver, or add -device cpu.")
+    return torch.device(kind if not index else name)
+
+
+def ready_for(device: torch.device, network: nn.Module) -> nn.Module:
+    """Return a copy of a network that is set up for prediction on `device`."""
+    network = copy.deepcopy(network).eval().to(device)
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    return to_channels_last(network) if device.type == "cpu" else network
+
+
+def autocast(device: torch.device) -> AbstractContextManager[object]:
+    """Use float16 on CUDA and float32 elsewhere, as nnU-Net does."""
+    return torch.autocast("cuda") if device.type == "cuda" else nullcontext()
+
+
+def batch_size(device: torch.device, patch_voxels: int) -> int:
+    """Return a power of two, so that batches divide the mirrorings evenly."""
+    voxels = _CPU_BATCH_VOXELS
+    if device.type == "cuda":
+        voxels = _free_bytes(device) // 2 // _CUDA_BYTES_PER_VOXEL
+    return min(LARGEST_BATCH, 1 << max(0, (voxels // patch_voxels).bit_length() - 1))
+
+
+def has_room(device: torch.device, size_bytes: int) -> bool:
+    """Tell whether sums of this size belong on the device. Half is left to the networks."""
+    return device.type == "cuda" and size_bytes <= _free_bytes(device) // 2
+
+
+def _free_bytes(device: torch.device) -> int:
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
+
+
+def use_allocated_cores() -> None:
+    """Give torch this process's cores, which under a study or Slurm are not all the host's."""
+    torch.set_num_threads(usable_cores())

@@ -1,0 +1,110 @@
+"""A folder of images: its cases, read and preprocessed ahead of the network."""
+
+import math
+import re
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.inference.export import Case
+from nnunet_organbench.inference.model import TrainedModel, channel_names
+from nnunet_organbench.resampling.preprocessor import planned_preprocessor
+from nnunet_organbench.volumes.formats import open_volume, volume_name
+from nnunet_organbench.volumes.grids import Turn
+from nnunet_organbench.volumes.limits import MAX_VOXELS
+
+# No case is read ahead if the cases in memory would then have more voxels, before and after
+# resampling together. One whole-body scan has about as many.
+_VOXELS_AT_ONCE = 2**29
+
+
+def find_cases(folder: Path, ending: str) -> tuple[dict[str, list[Path]], list[str]]:
+    """Return each case's files in nnU-Net's order, and a message for each image of no case."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the one that holds CASE_0000{ending}.")
+    cases: dict[str, list[Path]] = {}
+    strays = []
+    for file in sorted(filter(volume_name, folder.iterdir())):
+        if name := re.fullmatch(rf"(.+)_\d{{4}}{re.escape(ending)}", file.name):
+            cases.setdefault(name[1], []).append(file)
+        else:
+            strays.append(f"{file} is not named CASE_0000{ending}. Rename, convert or move it.")
+    if not cases:
+        raise InputError(f"{folder} has no images named CASE_0000{ending}. Check their names.")
+    return dict(sorted(cases.items())), strays
+
+
+def preprocessed(
+    model: TrainedModel,
+    cases: Mapping[Path, Sequence[Path]],
+    on_fault: Callable[[str], None],
+    *,
+    workers: int,
+) -> Generator[Case, None, None]:
+    """Yield the cases, given as output path and images, in order. A bad one is passed over."""
+    ahead: deque[tuple[int, Future[Case]]] = deque()
+
+    def take() -> Iterator[Case]:
+        try:
+            yield ahead.popleft()[1].result()
+        except InputError as error:
+            on_fault(str(error))
+
+    with ThreadPoolExecutor(max(1, workers)) as pool:
+        for output, files in cases.items():
+            try:
+                voxels = _check_headers(model, output.name, files)
+            except InputError as error:
+                on_fault(str(error))
+                continue
+            while ahead and (
+                len(ahead) > workers or voxels + sum(size for size, _ in ahead) > _VOXELS_AT_ONCE
+            ):
+                yield from take()
+            ahead.append((voxels, pool.submit(_preprocess, model, files, output)))
+        while ahead:
+            yield from take()
+
+
+def _check_headers(model: TrainedModel, name: str, files: Sequence[Path]) -> int:
+    """Refuse a case before a voxel is read, or else return its voxels before and after."""
+    ending, channels = model.dataset_json["file_ending"], len(channel_names(model.dataset_json))
+    wanted = {files[0].with_name(f"{name}_{channel:04d}{ending}") for channel in range(channels)}
+    if odd := sorted(wanted ^ {*files}):
+        raise InputError(
+            f"{odd[0]} is {'missing' if odd[0] in wanted else 'one too many'}. The model takes "
+            f"{channels} channel(s), numbered from 0000."
+        )
+    first, *others = map(open_volume, files)
+    reorients = model.plans.plans["image_reader_writer"].endswith("WithReorient")
+    for other in others:
+        if other.turn_to(first) != Turn() and not reorients:
+            raise InputError(f"{other.path} is not oriented as {first.path}. Save both alike.")
+    grid, spacing_mm = first.grid, model.configuration.spacing
+    before = math.prod(grid.shape)
+    after = round(before * math.prod(grid.spacing_mm) / math.prod(spacing_mm))
+    if not 0 < after <= MAX_VOXELS:
+        raise InputError(
+            f"{first.path} would have {after:,} voxels at the model's spacing, and the limits are "
+            f"1 to {MAX_VOXELS:,}. Check the voxel size in its header, or crop it."
+        )
+    return channels * (before + after)
+
+
+def _preprocess(model: TrainedModel, files: Sequence[Path], output: Path) -> Case:
+    source = " or ".join(map(str, files))
+    try:
+        image, _, properties = planned_preprocessor(model.configuration).run_case(
+            list(map(str, files)), None, model.plans, model.configuration, model.dataset_json
+        )
+    # Readers report a damaged file with almost any exception, and one case must not end the run.
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1].rstrip(".")
+        raise InputError(f"{source} cannot be read: {cause}. Copy or export it again.") from error
+    if not np.isfinite(image.sum(dtype=float)):
+        raise InputError(f"{source} has voxels that are not numbers (NaN). Fill them in.")
+    return Case(image, properties, output)

@@ -1,0 +1,132 @@
+"""`organbench predict`: a folder of images to a folder of label maps."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.progress import track
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.inference.cases import predict_cases
+from nnunet_organbench.inference.devices import find_device
+from nnunet_organbench.inference.export import output_files
+from nnunet_organbench.inference.images import find_cases, preprocessed
+from nnunet_organbench.inference.model import load_model
+from nnunet_organbench.inference.outputs import describe, refuse_mixing, refuse_overwriting
+from nnunet_organbench.workspace import require_supported_nnunet
+
+
+def predict(
+    images: str | Path,
+    out: str | Path,
+    model: str | Path,
+    *,
+    folds: Sequence[int | str] | int | str | None = None,
+    checkpoint: str = "checkpoint_final.pth",
+    device: str | torch.device = "cuda",
+    step_size: float = 0.5,
+    mirroring: bool = True,
+    save_probabilities: bool = False,
+    continue_prediction: bool = False,
+    num_parts: int = 1,
+    part_id: int = 0,
+    preprocessing_workers: int = 3,
+    export_workers: int = 3,
+    sum_on_device: bool = True,
+    progress: bool = True,
+) -> list[Path]:
+    """Predict every case in a folder, as `nnUNetv2_predict` does.
+
+    Args:
+        images: Holds `CASE_0000.nii.gz`, and so on for further channels.
+        model: The model's folder, which holds `plans.json` and `fold_*`.
+        folds: By default all numbered folds that were trained, or else the fold `all`.
+        continue_prediction: Keep the label maps that are already in `out`.
+        num_parts, part_id: Take every `num_parts`th case, starting with number `part_id`.
+        sum_on_device: False adds up logits in RAM even if they would fit on the GPU.
+
+    Returns:
+        The label map of each case in this part.
+
+    Raises:
+        InputError: For bad cases, once all the others are written.
+    """
+    require_supported_nnunet()
+    if not 0 < step_size <= 1:
+        raise InputError(f"-step_size is {step_size}. Give a number above 0 and at most 1.")
+    if not 0 <= part_id < num_parts:
+        raise InputError(f"-part_id is {part_id}. Count from 0, and stay below -num_parts.")
+    if min(preprocessing_workers, export_workers) < 0:
+        raise InputError("-npp and -nps count threads. Give 0 or more.")
+    images, out, model = (Path(path).expanduser().absolute() for path in (images, out, model))
+    device = find_device(device)
+    trained = load_model(model, [folds] if isinstance(folds, int | str) else folds, checkpoint)
+    ending = trained.dataset_json["file_ending"]
+    found, faults = find_cases(images, ending)
+    part = list(found)[part_id::num_parts]
+    files = {
+        name: output_files(out / name, ending, probabilities=save_probabilities) for name in part
+    }
+    refuse_overwriting(
+        out,
+        (file for each in files.values() for file in each),
+        [image for each in found.values() for image in each],
+    )
+    done = {name for name in part if continue_prediction and all(map(Path.is_file, files[name]))}
+    settings = {
+        "model": "/".join(model.resolve().parts[-2:]),
+        "folds": sorted(trained.folds),
+        "checkpoint": checkpoint,
+        "step_size": step_size,
+        "mirroring": mirroring,
+    }
+    if done:
+        refuse_mixing(out, settings)
+    arguments = {
+        "list_of_lists_or_source_folder": str(images),
+        "output_folder_or_list_of_truncated_output_files": str(out),
+        "save_probabilities": save_probabilities,
+        "overwrite": not continue_prediction,
+        "num_parts": num_parts,
+        "part_id": part_id,
+    }
+    describe(out, trained, arguments, settings)
+
+    todo = {out / name: found[name] for name in part if name not in done}
+    print(
+        f"Predicting {len(todo)} of {len(found)} cases on {device} with {model.name}, "
+        f"fold{'s' * (len(trained.folds) > 1)} {', '.join(trained.folds)} ({checkpoint})",
+        flush=True,
+    )
+
+    def pass_over(fault: str) -> None:
+        faults.append(fault)
+        print(f"Skipped: {fault}", file=sys.stderr)
+
+    with closing(preprocessed(trained, todo, pass_over, workers=preprocessing_workers)) as cases:
+        console = Console(stderr=True)
+        try:
+            predict_cases(
+                trained.networks,
+                trained.plans,
+                trained.configuration,
+                trained.dataset_json,
+                trained.mirror_axes if mirroring else None,
+                device,
+                track(cases, "Predicting", len(todo), console=console, transient=True)
+                if progress
+                else cases,
+                save_probabilities=save_probabilities,
+                step_size=step_size,
+                sum_on_device=sum_on_device,
+                workers=max(1, export_workers),
+            )
+        except InputError as error:
+            faults.append(str(error))
+    if faults:
+        advice = "Not every case was predicted. Mend these and add --continue_prediction:"
+        raise InputError("\n".join([advice, *faults]))
+    return [files[name][0] for name in part]

@@ -1,0 +1,126 @@
+"""nnU-Net's sliding window, in batches, handing over each slab of logits once it is final.
+
+Only one row of patches is held at a time, so memory does not grow with the volume's length.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+
+import numpy as np
+import torch
+from acvl_utils.cropping_and_padding.padding import pad_nd_image
+from nnunetv2.inference.sliding_window_prediction import (
+    compute_gaussian,
+    compute_steps_for_sliding_window,
+)
+from torch import Tensor, nn
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.inference import devices
+
+SLAB_VALUES = 2**23
+# A patch's place within its row, and the axes along which it is mirrored.
+View = tuple[tuple[slice, ...], tuple[int, ...]]
+
+
+class SlidingWindow:
+    """Averages the logits of networks over mirrorings and overlapping patches.
+
+    Args:
+        networks: One for each fold, on `device`, in evaluation mode, without deep supervision.
+        classes: The networks' output channels.
+        step: The distance between patches, as a share of the patch.
+        batch_size: By default, what suits the device, and less if memory runs out.
+        sum_on_device: False keeps the logits in RAM even if they would fit on the device.
+    """
+
+    def __init__(
+        self,
+        networks: Sequence[nn.Module],
+        patch_size: Sequence[int],
+        classes: int,
+        device: torch.device,
+        *,
+        mirror_axes: Sequence[int] = (),
+        step: float = 0.5,
+        batch_size: int | None = None,
+        sum_on_device: bool = True,
+    ) -> None:
+        self.networks, self.patch_size, self.classes = networks, tuple(patch_size), classes
+        self.device, self.step, self.sum_on_device = device, step, sum_on_device
+        self.batch_size = batch_size or devices.batch_size(device, math.prod(patch_size))
+        self._smallest_batch = batch_size or 1
+        axes = [axis + 1 for axis in mirror_axes]
+        self._mirrorings = [c for n in range(len(axes) + 1) for c in combinations(axes, n)]
+        self._gaussian = compute_gaussian(
+            self.patch_size, value_scaling_factor=10, device=torch.device("cpu")
+        ).float()
+
+    @torch.inference_mode()
+    def slabs(self, image: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the logits of an image `(C, Z, Y, X)` as consecutive slabs `(z, Y, X, classes)`."""
+        image, (_, inside, *in_plane) = pad_nd_image(image, self.patch_size, return_slicer=True)
+        rows, *corners = compute_steps_for_sliding_window(
+            image.shape[1:], self.patch_size, self.step
+        )
+        depth, height, width = self.patch_size
+        places = [np.s_[:, y : y + height, x : x + width] for y, x in product(*corners)]
+        shape = (depth, *image.shape[2:], self.classes + 1)
+        fits = self.sum_on_device and devices.has_room(self.device, 4 * math.prod(shape))
+        gaussian = self._gaussian.to(self.device if fits else "cpu")[..., None]
+        total = gaussian.new_zeros((*shape[:3], self.classes))
+        weight = gaussian.new_zeros((*shape[:3], 1))
+        slab_depth = max(1, SLAB_VALUES // total[0].numel())
+
+        for top, next_top in zip(rows, [*rows[1:], image.shape[1]], strict=True):
+            row = torch.tensor(image[:, top : top + depth], dtype=torch.float32, device=self.device)
+            for place, logits in self._forward(row, [*product(places, self._mirrorings)]):
+                total[place].addcmul_(logits.movedim(0, -1).to(total.device), gaussian)
+            for place in places:
+                weight[place].add_(gaussian, alpha=len(self.networks) * len(self._mirrorings))
+            stop = min(next_top, inside.stop) - top
+            for start in range(max(inside.start - top, 0), stop, slab_depth):
+                box = (slice(start, min(start + slab_depth, stop)), *in_plane)
+                yield _finite(total[box] / weight[box]).cpu().numpy()
+            for sums in (total, weight):
+                _advance(sums, next_top - top)
+
+    def _forward(self, row: Tensor, views: list[View]) -> Iterator[tuple[tuple, Tensor]]:
+        """Yield each view's place, and its logits summed over the networks and mirrored back."""
+        while views:
+            batch = views[: self.batch_size]
+            try:
+                logits = self._batch_logits(row, batch)
+            except torch.OutOfMemoryError:
+                if len(batch) <= self._smallest_batch:
+                    raise
+                self.batch_size = len(batch) // 2
+                continue
+            yield from zip((place for place, _ in batch), logits, strict=True)
+            views = views[len(batch) :]
+            del logits
+
+    def _batch_logits(self, row: Tensor, batch: list[View]) -> list[Tensor]:
+        patches = torch.stack([row[:, *place].flip(axes) for place, axes in batch])
+        with devices.autocast(self.device):
+            logits = self.networks[0](patches).float()
+            for network in self.networks[1:]:
+                logits += network(patches)
+        return [one.flip(axes) for one, (_, axes) in zip(logits, batch, strict=True)]
+
+
+def _advance(sums: Tensor, slices: int) -> None:
+    """Drop the first slices and append zeros, without a second copy."""
+    for z in range(len(sums) - slices):
+        sums[z] = sums[z + slices]
+    sums[-slices:] = 0
+
+
+def _finite(logits: Tensor) -> Tensor:
+    if not logits.sum().isfinite():
+        raise InputError(
+            "the network's output is not finite. Look for NaN or infinite voxels in the image; "
+            "if there are none, try another checkpoint."
+        )
+    return logits
