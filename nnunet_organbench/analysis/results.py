@@ -135,7 +135,10 @@ def write_cohorts(
             own[PROVENANCE] = provenance_bytes(record | _cohort_record(result), own)
         files |= {prefixes[name] + file: content for file, content in own.items()}
     if report:
-        pass  # REPORT
+        from nnunet_organbench.report.page import render  # imports matplotlib
+
+        page, parts = render(results, prefixes, cost_table)
+        files |= {**parts, REPORT: page.encode()}
     record |= _cohort_record(results[_ONLY]) if _ONLY in results else {"cohorts": prefixes}
     inputs = [case_table, costs, *(t for s in cohorts.values() for t in s.inputs.get("tables", ()))]
     read = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]

@@ -140,12 +140,12 @@ def read_sheet(
     try:
         delimiter, skipped, headers = _find_header(name, text, known, required)
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = {reader.line_num: row for row in islice(reader, skipped, None)}
+        numbered = [(reader.line_num, row) for row in islice(reader, skipped, None)]
     except csv.Error as error:
         raise InputError(f"{name} is not a CSV table: {error}. Check its quotes.") from error
     rows = {
         line: row
-        for line, row in rows.items()
+        for line, row in numbered
         if any(map(str.strip, row)) and row != headers  # joined files repeat the header
     }
     width = max(place for place, header in enumerate(headers, 1) if header.strip())

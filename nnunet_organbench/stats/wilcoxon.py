@@ -75,3 +75,9 @@ def band(p: float) -> str:
         if p < limit:
             return stars
     return ""
+
+
+def fewest_cases(models: int) -> int:
+    """Return the cases needed before the exact all-pairs test can separate any two models."""
+    pairs = max(models * (models - 1) // 2, 1)
+    return int(np.log2(2 * pairs / ALPHA)) + 1

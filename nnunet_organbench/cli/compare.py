@@ -1,0 +1,53 @@
+"""Statistics and the report from saved per-case scores.
+
+SCORES is a cases.csv or its folder, any CSV table with model, case, organ and a metric, nnU-Net's
+summary.json, or an nnU-Net model folder.
+"""
+
+import argparse
+from pathlib import Path
+
+from nnunet_organbench.cli.results import add_result_arguments, print_results, result_options
+from nnunet_organbench.errors import InputError
+
+EXAMPLE = (
+    "organbench compare unet/cases.csv swin/cases.csv -o results\n"
+    "  organbench compare --cohort cross-validation cv.csv --cohort external ext.csv -o results"
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add this command's arguments."""
+    add = parser.add_argument
+    add("tables", nargs="*", type=Path, metavar="SCORES", help="the scores of one cohort")
+    add(
+        "--cohort",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "SCORES"),
+        help="a named cohort and its scores; repeat it to see whether the rankings agree",
+    )
+    add(
+        "--only-predicted",
+        action="store_true",
+        help="use just the cases that every model has, and list the rest",
+    )
+    add_result_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Compare, write the results and print the tables."""
+    from nnunet_organbench.analysis.compare import compare, compare_cohorts
+
+    cohorts = {name: tables for name, *tables in args.cohort}
+    if bool(args.tables) == bool(cohorts):
+        raise InputError("give either SCORES, or --cohort NAME SCORES for each cohort.")
+    if len(cohorts) < len(args.cohort) or not all([*cohorts, *cohorts.values()]):
+        raise InputError("each --cohort needs a name of its own, followed by its scores.")
+    options = {"only_predicted": args.only_predicted, **result_options(args)}
+    if args.tables:
+        print_results(compare(args.tables, args.out, **options), args.out)
+        return
+    for number, (name, results) in enumerate(compare_cohorts(cohorts, args.out, **options).items()):
+        print_results(results, args.out if number == len(cohorts) - 1 else None, name)

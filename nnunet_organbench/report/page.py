@@ -1,0 +1,126 @@
+"""Assembling the report: one HTML page, and the files of its figures and tables."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from nnunet_organbench.report import analyses, figures
+from nnunet_organbench.report.answer import Answer, answers, chooser_data, headline
+from nnunet_organbench.report.canvas import house_style
+from nnunet_organbench.report.methods import methods
+from nnunet_organbench.report.overlays import MAX_ORGANS, overlays
+from nnunet_organbench.report.parts import Block, Picture, Section
+from nnunet_organbench.report.score_tables import ScoreTables
+from nnunet_organbench.report.tables import Table
+from nnunet_organbench.stats import verdicts, wording
+from nnunet_organbench.stats.grid import OVERALL
+from nnunet_organbench.stats.results import Results
+
+
+@dataclass(frozen=True)
+class _Cohort:
+    name: str
+    folder: str
+    results: Results
+    answers: dict[tuple[str, str], Answer]
+    chooser: dict[str, Any] | None
+    sections: list[Section]
+
+
+def render(
+    results: Mapping[str, Results], folders: Mapping[str, str], costs: pd.DataFrame | None
+) -> tuple[str, dict[str, bytes]]:
+    """Return the page, and the files of the figures and tables by their relative paths.
+
+    Args:
+        results: By cohort. Tested cohorts come first on the page.
+        folders: Each cohort's folder with its slash, or "".
+        costs: Indexed by model.
+    """
+    with house_style():
+        cohorts = [
+            _Cohort(name, folders[name], r, answers(r), chooser_data(r, costs), _sections(r, costs))
+            for name, r in sorted(results.items(), key=lambda item: item[1].grid.cross_validated)
+        ]
+    agreement = list(analyses.agreement(results))
+    files = dict(_files("", agreement))
+    for cohort in cohorts:
+        files.update(_files(cohort.folder, (b for s in cohort.sections for b in s.blocks)))
+    environment = Environment(
+        loader=PackageLoader("nnunet_organbench.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        cohorts=cohorts,
+        agreement=agreement,
+        findings=findings(results),
+        headline=headline,
+        overall=OVERALL,
+        verdicts=verdicts,
+        wording=wording,
+    )
+    return page, files
+
+
+def findings(results: Mapping[str, Results]) -> list[str]:
+    """Return each finding once, naming its cohorts unless it holds for all."""
+    cohorts: dict[str, list[str]] = {}
+    for name, result in results.items():
+        for finding in dict.fromkeys(result.findings):
+            cohorts.setdefault(finding, []).append(name)
+    return [
+        finding if len(names) == len(results) else f"{wording.listing(names)}: {finding}"
+        for finding, names in cohorts.items()
+    ]
+
+
+def _sections(results: Results, costs: pd.DataFrame | None) -> list[Section]:
+    tables, several = ScoreTables(results), len(results.grid.models) > 1
+    blocks: dict[str, Iterable[Block]] = {
+        "Overall": tables.overall(),
+        "By organ": [*figures.heat_map(results), *tables.per_organ()],
+        "Tests": [results.untested] if results.untested else tables.tests(),
+        "Failures": [*tables.failures(), *analyses.worst_cases(results), *_overlays(results)],
+        "Where models differ": (
+            [*analyses.differences(results), *figures.dice_against_hd95(results)] if several else []
+        ),
+        "Organ size": [*figures.volumes(results), *figures.hd95_by_size(results)],
+        "Sensitivity": analyses.sensitivity(results),
+        "Subgroups": analyses.subgroups(results),
+        "Costs": (
+            []
+            if costs is None
+            else [
+                *analyses.efficiency(results, costs),
+                *figures.score_against_parameters(results, costs),
+            ]
+        ),
+        "Methods": methods(results),
+    }
+    sections = [Section(title, list(parts)) for title, parts in blocks.items()]
+    return [section for section in sections if section.blocks]
+
+
+def _overlays(results: Results) -> Iterator[Block]:
+    if results.scores.read_case is None:
+        yield "Slice overlays need the label maps, which saved scores do not hold."
+        return
+    if len(results.grid.organs) > MAX_ORGANS:
+        yield f"Slices are shown for the {MAX_ORGANS} organs with the worst means."
+    yield from overlays(results, results.scores.read_case)
+
+
+def _files(folder: str, blocks: Iterable[Block]) -> Iterator[tuple[str, bytes]]:
+    for block in blocks:
+        if isinstance(block, Table):
+            yield f"{folder}tables/{block.name}.tex", block.latex().encode()
+            yield f"{folder}tables/{block.name}.md", block.markdown().encode()
+        elif isinstance(block, Picture):
+            yield f"{folder}figures/{block.name}.png", block.png
+            yield f"{folder}figures/{block.name}.pdf", block.pdf

@@ -1,0 +1,76 @@
+"""Descriptions of rankings: how two agree, how models group, and what moves them."""
+
+import numpy as np
+import pandas as pd
+
+from nnunet_organbench.metrics.catalog import NSD_SWEEP_MM, Metric
+from nnunet_organbench.stats import missing
+from nnunet_organbench.stats.grid import Grid
+from nnunet_organbench.stats.summary import aggregate, ranks
+
+TIER_STEP = 1.25
+MIN_MODELS = 3  # for a correlation
+
+
+def correlation(first: pd.Series, second: pd.Series, method: str) -> float:
+    """Return the `spearman` or `pearson` correlation over the models in both, or NaN."""
+    both = pd.concat([first, second], axis=1, keys=[0, 1]).dropna().round(12)
+    return float(both.corr(method, min_periods=MIN_MODELS).iloc[0, 1])
+
+
+def size_correlations(means: pd.Series, parameters: pd.Series) -> tuple[float, float]:
+    """Return Pearson's correlation of a score with log parameters, and Spearman's."""
+    logs = np.log(parameters)
+    return correlation(means, logs, "pearson"), correlation(means, logs, "spearman")
+
+
+def tiers(distances: pd.Series) -> list[list[str]]:
+    """Group models by mean distance, best first, splitting at each step above `TIER_STEP`."""
+    ordered = distances.dropna().sort_values()
+    tier = (ordered > TIER_STEP * ordered.shift()).cumsum()
+    return [list(group.index) for _, group in ordered.groupby(tier)]
+
+
+def tolerance_means(grid: Grid) -> dict[str, np.ndarray]:
+    """Return the mean NSD, shape (models, organs + 1), as scored and at each stored tolerance."""
+    columns = {"as scored": "nsd"} | {f"{mm:g} mm": name for name, mm in NSD_SWEEP_MM.items()}
+    return {
+        label: aggregate(grid.values(column), grid.folds)
+        for label, column in columns.items()
+        if grid.has(column)
+    }
+
+
+def missed_rule_means(grid: Grid) -> dict[str, np.ndarray]:
+    """Return the mean HD95, shape (models, organs + 1), under each rule for a missed organ."""
+    if not (grid.has("hd95_mm") and grid.has("diagonal_mm")):
+        return {}
+    penalties = {"image diagonal": grid.values("diagonal_mm"), "left out": np.array(np.nan)}
+    return {
+        label: aggregate(np.where(grid.missed, penalty, grid.values("hd95_mm")), grid.folds)
+        for label, penalty in penalties.items()
+    }
+
+
+def moved(variants: dict[str, np.ndarray], metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Say, for each organ and overall, whether the order and the leader differ among variants."""
+    order = np.nan_to_num(np.stack([ranks(means, metric) for means in variants.values()]))
+    leads = order == 1
+    return (order != order[0]).any(axis=(0, 1)), (leads != leads[0]).any(axis=(0, 1))
+
+
+def organ_volumes(grid: Grid) -> pd.DataFrame:
+    """Return the reference's volumes in mL, a column for each organ that has any, largest first."""
+    volumes = np.fmax.reduce(grid.values("reference_ml"), axis=0)
+    table = pd.DataFrame(np.where(volumes > 0, volumes, np.nan), columns=grid.organs)
+    return table[table.median().dropna().sort_values(ascending=False).index]
+
+
+def worst_cases(grid: Grid) -> tuple[Metric, np.ndarray, np.ndarray]:
+    """Return a metric, its scores on the reference's organs, and each case's merit.
+
+    Merit has shape (cases, organs): the mean over models, signed so that lower is worse.
+    """
+    metric = grid.headline[0]
+    values = grid.reference_values(metric.column)
+    return metric, values, missing.mean(values, 0) * (1 if metric.higher_is_better else -1)
