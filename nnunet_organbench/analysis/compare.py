@@ -74,6 +74,8 @@ def read_scores(tables: Tables, only_predicted: bool) -> Scores:
     source = listing(dict.fromkeys(names), 3)
     _refuse_mixed_cohorts(table, source)
     table, left_out = _on_shared_cases(table, source, only_predicted)
+    if "status" in table and table["status"].isna().any():
+        findings.append("Only some tables have a status, so only their missed organs are counted.")
     settings = {
         key: value
         for key, value in parts[0].settings.items()

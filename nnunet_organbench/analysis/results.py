@@ -109,6 +109,8 @@ def write_cohorts(
     seed: int = 0,
 ) -> dict[str, Results]:
     """Do as `write_results` for each cohort, in `out/NAME/`, with one report over them all."""
+    if not cohorts:
+        raise InputError("no cohort was given. Name at least one, with its scores.")
     prefixes = _prefixes(cohorts)
     models = {name: list(scores.cases["model"].unique()) for name, scores in cohorts.items()}
     cases = {case for scores in cohorts.values() for case in scores.cases["case"].unique()}

@@ -71,8 +71,9 @@ def read_score_table(source: Path | pd.DataFrame) -> Scores:
             raise sheet.fault(totals.idxmax(), key, "which is a summary. Remove such rows.")
     table["fold"] = _folds(sheet)
     if "status" in sheet.cells:
-        table["status"] = sheet.text("status").str.casefold()
-        if (wrong := ~table["status"].isin(_STATUSES)).any():
+        status = sheet.text("status").str.casefold()
+        table["status"] = status.mask(status == "")
+        if (wrong := ~status.isin(["", *_STATUSES])).any():
             cause = unknown_choice("status", table.at[wrong.idxmax(), "status"], _STATUSES)
             raise InputError(f"{sheet.source}, line {wrong.idxmax()}: {cause}")
     elif {"reference_ml", "predicted_ml"} <= set(table):

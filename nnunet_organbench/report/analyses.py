@@ -44,8 +44,7 @@ def differences(results: Results) -> Iterator[Block]:
     if results.grid.has("hd95_mm"):
         means = results.by_organ("hd95_mm").loc[OVERALL]
         groups = [
-            f"{listing(tier)} ({' to '.join(dict.fromkeys(f'{means[tier[i]]:.2f}' for i in (0, -1)))} mm)"
-            for tier in rankings.tiers(means)
+            f"{listing(tier)} (up to {means[tier[-1]]:.2f} mm)" for tier in rankings.tiers(means)
         ]
         yield (
             f"Split wherever the next mean is over {rankings.TIER_STEP - 1:.0%} larger, overall "

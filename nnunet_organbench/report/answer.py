@@ -92,24 +92,28 @@ def headline(results: Results, found: dict[tuple[str, str], Answer]) -> Iterator
     sentences = [f"{listing(best.leaders)} {verb} the best mean {first.label}, {best.value}."]
     if best.beats_all:
         sentences.append(f"The all-pairs test favours {winner} over every other model.")
-    names = {verdict: listing(m for m, _ in models) for verdict, models in best.rivals.items()}
-    if NOT_SEPARABLE in names:
-        sentences.append(f"The test cannot separate {winner} from {names[NOT_SEPARABLE]}.")
-    if AHEAD in names:
-        sentences.append(f"Case by case, however, the test favours {names[AHEAD]} over {winner}.")
+    if NOT_SEPARABLE in best.rivals:
+        close = listing((f"{model} ({gap})" for model, gap in best.rivals[NOT_SEPARABLE]), 4)
+        sentences.append(
+            f"The test cannot separate {winner} from {close}; in brackets, the 95% interval of "
+            "its lead."
+        )
+    if AHEAD in best.rivals:
+        ahead = listing(model for model, _ in best.rivals[AHEAD])
+        sentences.append(f"Case by case, however, the test favours {ahead} over {winner}.")
     yield " ".join(sentences)
 
     organs = {key: answer for key, answer in found.items() if key[0] != OVERALL}
     differing = [answer for answer in organs.values() if winner not in answer.leaders]
     text = (
-        f"Organ by organ, another model than {winner} has the best mean in {len(differing)} of "
+        f"Organ by organ, {winner} does not have the best mean in {len(differing)} of "
         f"{count(len(organs), 'comparison')}."
     )
     beaten = [f"{o} ({METRICS[m].label})" for (o, m), a in organs.items() if a.winner == BEHIND]
     if beaten:
-        text += f" The test confirms that {winner} is behind on {listing(beaten, 6)}."
+        text += f" Testing each on its own, {winner} is behind on {listing(beaten, 6)}."
     elif differing and not results.untested:
-        text += " The test confirms none of those."
+        text += f" The test puts {winner} behind in none of them."
     yield text
     if few := sum(answer.too_few for answer in organs.values()):
         models = len(results.grid.models)

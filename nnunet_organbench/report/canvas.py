@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from matplotlib import style
@@ -50,11 +51,13 @@ def look(model_number: int) -> dict[str, str]:
 
 
 def wrapped(name: str, width: int = 34) -> str:
-    """Fit a name on two lines, cutting out its middle if need be."""
-    if len(name) > 2 * width:
-        name = f"{name[: width - 1]}…{name[-width:]}"
-    lines = textwrap.wrap(name, width)
-    return "\n".join(lines if len(lines) < 3 else [name[:width], name[width:]])
+    """Break a name into lines. Only a very long one is cut, as any part may be what differs."""
+    return textwrap.fill(name, width, max_lines=8, placeholder="…")
+
+
+def text_height(names: Iterable[str], width: int = 34) -> float:
+    """Return the inches that the tallest of these names needs when wrapped."""
+    return 0.06 + 0.13 * max((wrapped(name, width).count("\n") + 1 for name in names), default=1)
 
 
 def finish(figure: Figure, name: str, title: str, caption: str, *, folded: bool = False) -> Picture:

@@ -9,7 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from nnunet_organbench.report.analyses import organ_spread
-from nnunet_organbench.report.canvas import BLUE, WIDTH, finish, look, new_figure, wrapped
+from nnunet_organbench.report.canvas import (
+    BLUE,
+    WIDTH,
+    finish,
+    look,
+    new_figure,
+    text_height,
+    wrapped,
+)
 from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.stats.grid import OVERALL
 from nnunet_organbench.stats.rankings import organ_volumes
@@ -25,8 +33,9 @@ def heat_map(results: Results) -> Iterator[Picture]:
     by_size = list(organ_volumes(results.grid))
     organs = [*dict.fromkeys([*by_size, *results.grid.organs]), OVERALL]
     means = results.by_organ(metric.column).loc[organs]
+    column_width = max(0.42, text_height(means, 24))
     figure = new_figure(
-        1.5 + _row_height(organs) * len(organs), 3.4 + 0.42 * max(means.shape[1], 2)
+        1.7 + text_height(organs) * len(organs), 3.4 + column_width * max(means.shape[1], 2)
     )
     axes = figure.subplots()
     mesh = axes.pcolormesh(means, cmap="cividis" if metric.higher_is_better else "cividis_r")
@@ -46,7 +55,7 @@ def heat_map(results: Results) -> Iterator[Picture]:
     axes.set_yticks(np.arange(len(organs)) + 0.5, map(wrapped, organs))
     axes.set_xticks(np.arange(means.shape[1]) + 0.5, [wrapped(model, 24) for model in means])
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
-    axes.tick_params("x", labelrotation=90 if max(map(len, means)) > 5 else 0)
+    axes.tick_params("x", labelrotation=90 if means.shape[1] > 1 else 0)
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)
     figure.colorbar(mesh, label=heading(metric), shrink=min(1, 16 / len(organs)), anchor=(0, 1))
@@ -59,7 +68,7 @@ def volumes(results: Results) -> Iterator[Picture]:
     table = organ_volumes(results.grid)
     if table.empty:
         return
-    figure = new_figure(0.7 + _row_height(list(table)) * table.shape[1])
+    figure = new_figure(0.7 + text_height(list(table)) * table.shape[1])
     axes = figure.subplots()
     low, q1, median, q3, high = table.quantile([0.05, 0.25, 0.5, 0.75, 0.95]).to_numpy()
     rows = np.arange(len(median))
@@ -82,7 +91,7 @@ def hd95_by_size(results: Results) -> Iterator[Picture]:
     tier = medians.map(lambda ml: next(name for name, least in _SIZE_TIERS.items() if ml >= least))
     tiers = {name: list(organs.index) for name, organs in tier.groupby(tier, sort=False)}
     models = results.ranked_models
-    figure = new_figure(1.2 + 1.3 * _row_height(models) * len(models))
+    figure = new_figure(1.2 + 1.3 * text_height(models) * len(models))
     panels = figure.subplots(1, len(tiers), sharex=True, sharey=True, squeeze=False)[0]
     rows = np.arange(len(models))
     for axes, (name, organs) in zip(panels, tiers.items(), strict=True):
@@ -138,10 +147,6 @@ def score_against_parameters(results: Results, costs: pd.DataFrame) -> Iterator[
     yield finish(figure, "parameters", f"{metric.label} against parameters", "Overall means.")
 
 
-def _row_height(names: list[str]) -> float:
-    return 0.3 if any("\n" in wrapped(name) for name in names) else 0.19
-
-
 def _plain_log(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
@@ -156,7 +161,7 @@ def _legend_columns(results: Results) -> int:
 
 def _legend_height(results: Results) -> float:
     models = results.grid.models
-    return 0.2 + _row_height(models) * -(-len(models) // _legend_columns(results))
+    return 0.2 + text_height(models) * -(-len(models) // _legend_columns(results))
 
 
 def _legend(figure: Figure, results: Results) -> None:

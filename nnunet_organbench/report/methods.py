@@ -13,7 +13,8 @@ from nnunet_organbench.stats.wording import count, listing
 _CONVENTIONS = {
     "deepmind": "surface elements weighted by area, with HD95 the larger of the two directed "
     "95th percentiles, as in the surface-distance package",
-    "monai": "border voxels, with HD95 the larger of the two directed 95th percentiles, as in MONAI",
+    "monai": "border voxels, with HD95 the larger of the two directed 95th percentiles, as "
+    "in MONAI",
     "medpy": "border voxels, with HD95 the 95th percentile of both directions pooled, as in MedPy",
 }
 
@@ -25,8 +26,8 @@ def methods(results: Results) -> Iterator[str]:
     tolerance, finest = grid.values("tolerance_mm"), grid.values("finest_spacing_mm")
     if coarse := (tolerance < finest * (1 - 1e-4)).any(axis=(0, 2)).sum():
         yield (
-            f"In {coarse} of {count(len(grid.cases), 'case')} the NSD tolerance is below the finest "
-            "voxel edge, so NSD there measures only exact overlap of the surfaces."
+            f"In {coarse} of {count(len(grid.cases), 'case')} the NSD tolerance is below the "
+            "finest voxel edge, so NSD there measures only exact overlap of the surfaces."
         )
     yield from results.scores.notes
 
@@ -34,7 +35,8 @@ def methods(results: Results) -> Iterator[str]:
 def _scoring(results: Results) -> Iterator[str]:
     grid, settings = results.grid, results.scores.settings
     models, cases, organs = map(count, grid.shape, ("model", "case", "organ"))
-    yield f"We assessed {models} on {cases} and {organs} by {listing(m.label for m in grid.metrics)}."
+    metrics = listing(metric.label for metric in grid.metrics)
+    yield f"We assessed {models} on {cases} and {organs} by {metrics}."
     if settings.get("convention") in _CONVENTIONS:
         yield f"Surface metrics used {_CONVENTIONS[settings['convention']]}."
     else:

@@ -10,7 +10,15 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from scipy.ndimage import gaussian_filter
 
-from nnunet_organbench.report.canvas import COLOURS, ORANGE, SKY, finish, new_figure, wrapped
+from nnunet_organbench.report.canvas import (
+    COLOURS,
+    ORANGE,
+    SKY,
+    finish,
+    new_figure,
+    text_height,
+    wrapped,
+)
 from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.scoring.scores import CaseMaps
 from nnunet_organbench.stats import missing
@@ -51,15 +59,15 @@ def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> Iterator
         name = f"worst-{o + 1}-{slug}".strip("-")
         wanted.append(_Slice(int(np.nanargmin(merit[:, o])), o, "Worst case", name))
     wanted.insert(1, _Slice(int(np.nanargmax(merit[:, organs[0]])), organs[0], "Best case", "best"))
-    # Of the cases that are read anyway, the best one's makes the overview.
     pictures = {}
     for case in dict.fromkeys(each.case for each in wanted):
         maps = read_case(grid.cases[case])
         slices = [
             each for each in wanted if each.case == case and _choose_slice(each, maps, results)
         ]
+        predicted_by = set(grid.table.loc[grid.table["case"] == grid.cases[case], "model"])
         for model in results.ranked_models:
-            if model in set(grid.table.loc[grid.table["case"] == grid.cases[case], "model"]):
+            if model in predicted_by:
                 prediction = maps.read_prediction(model)
                 for each in slices:
                     each.masks[model] = prediction[:, :, each.z] == _label(each, maps, results)
@@ -93,7 +101,8 @@ def _under_models(chosen: _Slice, maps: CaseMaps, results: Results, folded: bool
     columns = min(len(chosen.masks), _COLUMNS)
     rows = -(-len(chosen.masks) // columns)
     side = 1.44 if columns > 3 else 2.2
-    figure = new_figure(rows * (side + 0.45), columns * side)
+    height = side + 0.15 + text_height(chosen.masks, 20)
+    figure = new_figure(rows * height, columns * side)
     figure.set_layout_engine(None)
     for place, (model, mask) in enumerate(chosen.masks.items()):
         row, column = divmod(place, columns)
@@ -101,7 +110,7 @@ def _under_models(chosen: _Slice, maps: CaseMaps, results: Results, folded: bool
             (column + 0.02) / columns,
             (rows - 1 - row + 0.01) / rows,
             0.96 / columns,
-            0.96 * side / (side + 0.45) / rows,
+            0.96 * side / height / rows,
         )
         axes = figure.add_axes(box)
         filled = np.where(
@@ -128,7 +137,8 @@ def _overview(maps: CaseMaps, case: str) -> Picture:
     axial = labels[:, :, z]
     named = np.unique(axial[axial > 0])[:16]
     grey = _grey(maps, z)
-    figure = new_figure(3.6 + 0.17 * -(-len(named) // 4))
+    names = [f" {wrapped(maps.organs[label - 1], 22)}" for label in named]
+    figure = new_figure(3.6 + text_height(maps.organs, 22) * -(-len(named) // 4))
     left, right = figure.subplots(1, 2)
     x_mm, y_mm, z_mm = maps.spacing_mm
     _show(
@@ -138,7 +148,6 @@ def _overview(maps: CaseMaps, case: str) -> Picture:
     left.set_title("Axial")
     right.set_title("3-D, from the front")
     patches = [Patch(color=_colour(label)) for label in named]
-    names = [f" {wrapped(maps.organs[label - 1], 22)}" for label in named]
     if names:
         figure.legend(patches, names, loc="outside lower center", ncols=4, fontsize=7)
     caption = f"The legend names organs in the axial slice. {_VIEW}"

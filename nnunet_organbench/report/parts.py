@@ -64,7 +64,7 @@ def difference(value: float, metric: Metric) -> str:
 def difference_interval(row: Row, metric: Metric) -> str:
     """Word the interval of a paired difference."""
     if math.isnan(row["ci_low"]):
-        return "too few cases for an interval"
+        return "too few cases"
     return f"{difference(row['ci_low'], metric)} to {difference(row['ci_high'], metric)}"
 
 

@@ -46,8 +46,8 @@ class ScoreTables:
 
     def overall(self) -> Iterator[Table]:
         """Yield the overall means: the headline metrics, then the others."""
-        spreads = set(self.results.summary["sd_over"])
-        caption = f"Mean of the organ means ± SD over {' or, with one fold, '.join(sorted(spreads, reverse=True))}."
+        spreads = sorted(set(self.results.summary["sd_over"]), reverse=True)
+        caption = f"Mean of the organ means ± SD over {' or, with one fold, '.join(spreads)}."
         if not self.grid.cross_validated:
             caption += " Under it, the 95% bootstrap interval of the mean."
         caption += " n counts cases; missed and spurious count organs."
@@ -72,7 +72,7 @@ class ScoreTables:
                 yield self._matrix(
                     "failures",
                     "Failure rate",
-                    f"The share of the reference's organs missed or with Dice below {FAILURE_DICE}.",
+                    f"The share of reference organs missed or with Dice below {FAILURE_DICE}.",
                     metric,
                     lambda row, _: Cell(percent(row["failure_rate"])),
                     False,

@@ -89,7 +89,8 @@ def _latex_cell(cell: Cell) -> str:
     text = rf"\textbf{{{_latex(cell.text)}}}" if cell.strong else _latex(cell.text)
     if not cell.detail:
         return text
-    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\\scriptsize {_latex(cell.detail)}\end{{tabular}}"
+    lines = rf"{text}\\\scriptsize {_latex(cell.detail)}"
+    return r"\begin{tabular}[t]{@{}r@{}}" + lines + r"\end{tabular}"
 
 
 def _markdown(text: str) -> str:
