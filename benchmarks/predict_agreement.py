@@ -1,6 +1,6 @@
 """Compare `organbench predict` with stock nnU-Net, on a real CT and a model fitted to it.
 
-The model is a narrow two-fold ensemble that has seen this CT, so its Dice shows only that it
+The model is a narrow U-Net that has seen this CT, so its Dice shows only that it
 predicts real anatomy. The variants are resampled, turned or cut from the one scan.
 """
 
@@ -30,20 +30,27 @@ def variants(ct: nib.Nifti1Image) -> dict[str, nib.Nifti1Image]:
 def main() -> None:
     """Run the benchmark."""
     parser = parser_for(__doc__)
-    parser.add_argument("--steps", type=int, default=300, help="of training, for each fold")
+    parser.add_argument("--steps", type=int, default=300, help="of training")
     args = parser.parse_args()
     ct, labels = case = real_case(args.data)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        small = {"spacing_mm": (7.0, 7.0, 7.0), "patch": (24, 24, 32), "width": 8}
-        model = write_model(root, case, **small, organs=len(ORGANS), folds=2, steps=args.steps)
+        model = write_model(
+            root,
+            case,
+            spacing_mm=(8, 8, 8),
+            patch=(24, 24, 32),
+            width=8,
+            organs=len(ORGANS),
+            steps=args.steps,
+        )
         for name, image in variants(ct).items():
             save(image, root / f"images/{name}_0000.nii.gz")
-        flags = "-i", root / "images", "-m", model, "-f", 0, 1, "-device", args.device
+        flags = "-i", root / "images", "-m", model, "-f", 0, "-device", args.device
         ours = run("organbench", "predict", *flags, "-o", root / "ours")
         stock = run("nnUNetv2_predict_from_modelfolder", *flags, "-o", root / "stock")
 
-        predicted = np.asarray(nib.Nifti1Image.load(root / "ours/original.nii.gz").dataobj)
+        predicted = np.asarray(nib.Nifti1Image.from_filename(root / "ours/original.nii.gz").dataobj)
         scores = score_arrays(np.asarray(labels.dataobj), predicted, spacing_mm=(3, 3, 3))
         print("Dice:", dict(zip(ORGANS, scores["dice"].round(2), strict=True)))
         for name in variants(ct):

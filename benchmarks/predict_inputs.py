@@ -33,10 +33,14 @@ ORGANS = {
 
 
 class Run(NamedTuple):
-    """A command's wall time, and the peak resident memory of its largest process."""
+    """A command's wall and processor time, and the peak resident memory of its largest process."""
 
     seconds: float
+    cpu_seconds: float
     peak_gb: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s ({self.cpu_seconds:.0f} s of CPU), peak {self.peak_gb:.1f} GB"
 
 
 def run(name: str, *arguments: object, **variables: str) -> Run:
@@ -49,7 +53,8 @@ def run(name: str, *arguments: object, **variables: str) -> Run:
         if status:
             log.seek(0)
             raise SystemExit(log.read())
-    return Run(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Run(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss * 1024 / 1e9)
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
@@ -62,7 +67,9 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 def real_case(data: Path) -> tuple[nib.Nifti1Image, nib.Nifti1Image]:
     """Read TotalSegmentator's example CT, with its model-labelled `ORGANS`."""
-    ct, labels = (nib.Nifti1Image.load(data / f"{name}.nii.gz") for name in ("ct", "labels_v2"))
+    ct, labels = (
+        nib.Nifti1Image.from_filename(data / f"{name}.nii.gz") for name in ("ct", "labels_v2")
+    )
     groups = np.zeros(ct.shape, np.uint8)
     for label, ids in enumerate(ORGANS.values(), 1):
         groups[np.isin(labels.dataobj, ids)] = label
@@ -151,7 +158,7 @@ def _fit(trainer: Any, patch: Sequence[int], steps: int) -> None:
 
 def agreement(ours: Path, stock: Path) -> tuple[float, int]:
     """Among the voxels that either calls foreground, return the share that agrees, and how many."""
-    images = [nib.Nifti1Image.load(path) for path in (ours, stock)]
+    images = [nib.Nifti1Image.from_filename(path) for path in (ours, stock)]
     if images[0].header != images[1].header:
         raise SystemExit(f"{ours} and {stock} have different headers")
     first, second = (np.asarray(image.dataobj) for image in images)

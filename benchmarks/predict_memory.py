@@ -16,7 +16,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--spacing", type=float, nargs=3, default=(0.8, 0.8, 1.0), metavar="MM")
     args = parser.parse_args()
-    jobs = [(32, (512, 512, 1000), [])]
+    jobs: list[tuple[int, tuple[int, ...], list[str]]] = [(32, (512, 512, 1000), [])]
     if args.device == "cpu":
         quick = ["--disable_tta", "-step_size", "1"]
         jobs = [(2, (512, 512, 1000), quick), (32, (64, 64, 32), quick)]

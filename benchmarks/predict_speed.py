@@ -53,17 +53,17 @@ def main() -> None:
         flags = "-i", root / "images", "-f", *range(args.folds), "-device", args.device
         ours = run("organbench", "predict", *flags, "-m", model, "-o", root / "ours")
         print(f"{shape} voxels, patch {patch}, {args.folds} fold(s), {args.device}")
-        print(f"organbench predict: {ours.seconds:.1f} s, peak {ours.peak_gb:.1f} GB")
+        print(f"organbench predict: {ours}")
 
         peers = {"stock": (with_default_resampler(model), "false")}
         if args.device == "cuda":
             peers["stock at its best"] = model, "true"
         for name, (folder, compiled) in peers.items():
-            command = "nnUNetv2_predict_from_modelfolder", *flags, "-m", folder, "-o", root / name
-            peer = run(*command, nnUNet_compile=compiled)
+            arguments = *flags, "-m", folder, "-o", root / name
+            peer = run("nnUNetv2_predict_from_modelfolder", *arguments, nnUNet_compile=compiled)
             share, _ = agreement(root / "ours/case.nii.gz", root / name / "case.nii.gz")
             ratio = peer.seconds / ours.seconds
-            print(f"{name}: {peer.seconds:.1f} s, {ratio:.2f}× ours; {share:.2%} of labels agree")
+            print(f"{name}: {peer}, {ratio:.2f}× ours; {share:.2%} of labels agree")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Time the sliding window alone beside nnU-Net's, for each architecture at full width.
 
 The volume is one patch of noise. With mirroring along one axis that is two forward passes.
+Export THP_MEM_ALLOC_ENABLE=1 to give both sides the huge pages that our commands use.
 """
 
 import argparse

@@ -19,7 +19,7 @@ from nnunet_organbench.processes import usable_cores
 
 def painted(path: Path, slices: int | None, seed: int) -> tuple[nib.Nifti1Image, nib.Nifti1Image]:
     """Make an image for a label map: organs in an elliptic body, in air."""
-    rng, volume = np.random.default_rng(seed), nib.Nifti1Image.load(path)
+    rng, volume = np.random.default_rng(seed), nib.Nifti1Image.from_filename(path)
     if slices:
         start = max(0, (volume.shape[2] - slices) // 2)
         volume = volume.slicer[:, :, start : start + slices]
@@ -77,10 +77,10 @@ def main() -> None:
             sum(f.stat().st_size for d in side for f in d.iterdir()) for side in (kept, folders)
         ]
     print(f"{[image.shape for image, _ in cases]} voxels, {args.workers} workers")
-    print(f"nnUNetv2_preprocess: {stock.seconds:.1f} s, {stock.peak_gb:.1f} GB in one worker")
+    print(f"nnUNetv2_preprocess: {stock} in one worker")
     print(
-        f"organbench plan: {ours.seconds:.1f} s, {stock.seconds / ours.seconds:.1f}×, "
-        f"{ours.peak_gb:.1f} GB in all; with the fingerprint {first.seconds:.1f} s"
+        f"organbench plan: {ours} in all, {stock.seconds / ours.seconds:.1f}×; "
+        f"with the fingerprint {first.seconds:.1f} s"
     )
     print(f"labels equal, images within {error:.0e}, {sizes[0] / sizes[1]:.2f}× the disk")
 

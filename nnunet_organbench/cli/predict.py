@@ -53,11 +53,13 @@ def run(args: argparse.Namespace) -> None:
     if not (args.m or args.c):
         raise InputError("-d needs the model's configuration. Add it, as in -c 3d_fullres.")
 
-    from nnunet_organbench.inference.devices import use_allocated_cores
+    from nnunet_organbench.inference.startup import start_torch
+
+    start_torch()
+
     from nnunet_organbench.inference.model import model_folder
     from nnunet_organbench.inference.predict import predict
 
-    use_allocated_cores()
     maps = predict(
         args.i,
         args.o,

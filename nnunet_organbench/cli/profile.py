@@ -20,10 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from nnunet_organbench.inference.devices import use_allocated_cores
+    from nnunet_organbench.inference.startup import start_torch
+
+    start_torch()
+
     from nnunet_organbench.inference.profile import profile
 
-    use_allocated_cores()
     table = profile(
         args.architectures,
         args.out,

@@ -8,7 +8,6 @@ from torch import nn
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.layout import to_channels_last
-from nnunet_organbench.processes import usable_cores
 
 # One patch's mirrorings. Twice as many would pass the 2³¹ values that cuDNN can index.
 LARGEST_BATCH = 8
@@ -58,8 +57,3 @@ def has_room(device: torch.device, size_bytes: int) -> bool:
 def _free_bytes(device: torch.device) -> int:
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(device)[0]
-
-
-def use_allocated_cores() -> None:
-    """Give torch this process's cores, which under a study or Slurm are not all the host's."""
-    torch.set_num_threads(usable_cores())

@@ -39,7 +39,9 @@ class _Norm(nn.Module):
 
 def to_channels_last(network: nn.Module) -> nn.Module:
     """Change a network in place, after which it can predict but not train."""
-    if not type(network).__module__.startswith(_KNOWN_PACKAGES):
+    known = type(network).__module__.startswith(_KNOWN_PACKAGES)
+    # Depthwise convolutions, as in MedNeXt, are slower channels-last.
+    if not known or any(isinstance(m, nn.Conv3d) and m.groups > 1 for m in network.modules()):
         return network
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if type(module) is nn.GroupNorm or (

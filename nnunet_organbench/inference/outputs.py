@@ -27,6 +27,14 @@ def refuse_overwriting(folder: Path, outputs: Iterable[Path], inputs: list[Path]
         )
 
 
+def remove_leftovers(folder: Path, outputs: Iterable[Path]) -> None:
+    """Delete what a killed run left of these files. Other parts may be writing theirs."""
+    names = {path.name for path in outputs}
+    for partial in folder.glob(".partial-*"):
+        if partial.name.split("-", 2)[-1] in names:
+            partial.unlink()
+
+
 def refuse_mixing(folder: Path, settings: dict[str, Any]) -> None:
     """Refuse to add to label maps that another model or other settings made."""
     earlier = read_json(folder / ARGUMENTS).get(_SETTINGS_KEY, {})

@@ -15,7 +15,12 @@ from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.export import output_files
 from nnunet_organbench.inference.images import find_cases, preprocessed
 from nnunet_organbench.inference.model import load_model
-from nnunet_organbench.inference.outputs import describe, refuse_mixing, refuse_overwriting
+from nnunet_organbench.inference.outputs import (
+    describe,
+    refuse_mixing,
+    refuse_overwriting,
+    remove_leftovers,
+)
 from nnunet_organbench.workspace import require_supported_nnunet
 
 
@@ -70,11 +75,8 @@ def predict(
     files = {
         name: output_files(out / name, ending, probabilities=save_probabilities) for name in part
     }
-    refuse_overwriting(
-        out,
-        (file for each in files.values() for file in each),
-        [image for each in found.values() for image in each],
-    )
+    outputs = [file for each in files.values() for file in each]
+    refuse_overwriting(out, outputs, [image for each in found.values() for image in each])
     done = {name for name in part if continue_prediction and all(map(Path.is_file, files[name]))}
     settings = {
         "model": "/".join(model.resolve().parts[-2:]),
@@ -94,6 +96,7 @@ def predict(
         "part_id": part_id,
     }
     describe(out, trained, arguments, settings)
+    remove_leftovers(out, outputs)
 
     todo = {out / name: found[name] for name in part if name not in done}
     print(

@@ -184,5 +184,5 @@ def _measure(
 
 
 def _cpu_name() -> str:
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or "CPU"
-    return f"{name}, {torch.get_num_threads()} thread(s)"
+    about = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return f"{about.get('cpu_name') or 'CPU'}, {torch.get_num_threads()} thread(s)"

@@ -70,6 +70,14 @@ def test_parts_are_nnunets_and_a_rerun_keeps_what_is_done(run):
     assert "folds ['0', '1'], not ['0']" in run("--continue_prediction -f 0", 2)
 
 
+def test_a_rerun_clears_a_killed_runs_files_but_not_another_parts(run):
+    Path("out").mkdir()
+    for name in "ab":
+        Path(f"out/.partial-1-{name}.nii.gz").write_text("half")
+    run("-num_parts 2 -part_id 0")
+    assert written() == [".partial-1-b", "a", "c"]
+
+
 def test_bad_cases_are_named_and_the_rest_go_on(run):
     image = blobs((9, 8, 7))
     values = image.get_fdata()
