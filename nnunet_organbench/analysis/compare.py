@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 from nnunet_organbench.analysis.results import PathLike, write_cohorts, write_results
 from nnunet_organbench.analysis.score_files import read_nnunet_summary, read_score_table
+from nnunet_organbench.analysis.sheets import name_key
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.grid import KEYS
@@ -16,8 +17,8 @@ from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.wording import count, listing
 from nnunet_organbench.volumes.labels import organ_key
 
-Source = PathLike | pd.DataFrame
-Tables = Source | Iterable[Source]
+Source: TypeAlias = PathLike | pd.DataFrame
+Tables: TypeAlias = Source | Iterable[Source]
 
 _RULES = ("convention", "missed", "spurious")
 
@@ -68,7 +69,7 @@ def read_scores(tables: Tables, only_predicted: bool) -> Scores:
     names = [str(source) if isinstance(source, Path) else "the data frame" for source in sources]
     table = pd.concat([part.cases for part in parts], keys=range(len(parts)))
     findings = [finding for part in parts for finding in part.findings]
-    for key, same in (("model", _loosely), ("case", _loosely), ("organ", organ_key)):
+    for key, same in (("model", name_key), ("case", name_key), ("organ", organ_key)):
         findings += _unify_spellings(table, key, same)
     _refuse_duplicates(table, names)
     source = listing(dict.fromkeys(names), 3)
@@ -121,10 +122,6 @@ def _expand(source: Source) -> list[Path | pd.DataFrame]:
         if found := sorted(path.glob(pattern)):
             return [*found]
     raise InputError(f"{path} holds no cases.csv or summary.json. Name the file of scores.")
-
-
-def _loosely(name: str) -> str:
-    return " ".join(name.casefold().split())
 
 
 def _unify_spellings(table: pd.DataFrame, key: str, same: Callable[[str], Hashable]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -22,7 +22,7 @@ from nnunet_organbench.stats.summary import FAILURE_DICE
 from nnunet_organbench.stats.wilcoxon import ALPHA
 
 PathLike = str | os.PathLike[str]
-Costs = PathLike | pd.DataFrame
+Costs: TypeAlias = PathLike | pd.DataFrame
 
 REPORT = "report.html"
 _TABLES = ("cases", "summary", "tests", "pairs", "verdicts")

@@ -48,6 +48,12 @@ def read_score_table(source: Path | pd.DataFrame) -> Scores:
     sheet = read_sheet(source, _COLUMNS, KEYS)
     if not any(column in sheet.cells for column in METRICS):
         raise InputError(f"{sheet.source} has no metric. Name a column one of {listing(METRICS)}.")
+    names = {}
+    for key in KEYS:
+        names[key] = sheet.names(key)
+        # "Average" may well be an ensemble's name, but no case or organ is called that.
+        if key != "model" and (totals := names[key].str.casefold().isin(_TOTALS)).any():
+            raise sheet.fault(totals.idxmax(), key, "which is a summary. Remove such rows.")
     table = sheet.numbers([column for column in sheet.cells if column in _NUMBERS])
     findings = []
     for column in table:
@@ -63,12 +69,8 @@ def read_score_table(source: Path | pd.DataFrame) -> Scores:
         if (wrong := (table[column] < 0) | (table[column] > most)).any():
             fix = f"outside 0 to 1. For percentages, name the column '{column} (%)'."
             raise sheet.fault(wrong.idxmax(), column, fix if most < np.inf else "below 0. Mend it.")
-    for key in KEYS:
-        table[key] = sheet.names(key)
+    table = table.assign(**names)
     table["case"] = table["case"].map({name: case_name(name) for name in table["case"].unique()})
-    for key in ("case", "organ"):
-        if (totals := table[key].str.casefold().isin(_TOTALS)).any():
-            raise sheet.fault(totals.idxmax(), key, "which is a summary. Remove such rows.")
     table["fold"] = _folds(sheet)
     if "status" in sheet.cells:
         status = sheet.text("status").str.casefold()

@@ -34,6 +34,11 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
     return guarded.to_csv(index=False, lineterminator="\n").encode()
 
 
+def name_key(name: str) -> str:
+    """Return what spellings of a name share, whatever their letter case and kind of space."""
+    return " ".join(name.casefold().split())
+
+
 def column_key(header: str) -> str:
     """Reduce a header such as "HD95 (mm)" to "hd95mm"."""
     return re.sub(r"[\W_]", "", header.casefold())
@@ -70,38 +75,42 @@ class Sheet:
 
     def numbers(self, columns: Collection[str]) -> pd.DataFrame:
         """Return columns as floats, NaN where empty, whichever decimal mark they use."""
-        parsed, doubtful = {}, []
-        marks: set[str] = set()
-        for column in columns:
-            parsed[column], doubts = self._parse(column, marks)
-            doubtful += doubts
-        marks = marks or ({"."} if self.delimiter == "," else {".", ","})
-        for line, column, mark in doubtful:
-            if mark not in marks:
-                raise self.fault(
-                    line, column, "which may be a decimal or thousands. Write numbers without "
-                    "thousands separators, and with one decimal mark throughout."
-                )  # fmt: skip
+        cells = {column: self.cells[column].tolist() for column in columns}
+        if any("," in "".join(column) for column in cells.values()):
+            self._refuse_doubtful_marks(cells)
+        parsed = {column: self._parse(column, cells[column]) for column in columns}
         return pd.DataFrame(parsed, index=self.cells.index, dtype=float)
 
-    def _parse(
-        self, column: str, marks: set[str]
-    ) -> tuple[list[float], list[tuple[int, str, str]]]:
-        """Parse a column, adding to `marks` the decimal marks that leave no doubt."""
-        values, doubts = [], []
-        for line, cell in zip(self.cells.index, self.cells[column].tolist(), strict=True):
-            if len(cell) < 9 and (match := _DECIMAL_OR_THOUSANDS.fullmatch(cell.strip())):
-                doubts.append((line, column, match[1]))
-            elif "," in cell or "." in cell:
-                marks.add("," if cell.rfind(",") > cell.rfind(".") else ".")
-            try:
-                values.append(float(cell.replace(",", ".")))
-            except ValueError:
+    def _parse(self, column: str, cells: list[str]) -> list[float]:
+        values: list[float] = []
+        try:
+            for cell in cells:
                 try:
-                    values.append(_typed_number(cell))
+                    values.append(float(cell.replace(",", ".")))
                 except ValueError:
-                    raise self.fault(line, column, "not a number. Mend or empty it.") from None
-        return values, doubts
+                    values.append(_typed_number(cell))
+        except ValueError:
+            line = self.cells.index[len(values)]
+            raise self.fault(line, column, "not a number. Mend or empty it.") from None
+        return values
+
+    def _refuse_doubtful_marks(self, cells: Mapping[str, list[str]]) -> None:
+        """Read 1,234 or 1.234 as a decimal only if the table's other numbers agree."""
+        marks, doubtful = set(), []
+        for column, texts in cells.items():
+            for line, cell in zip(self.cells.index, texts, strict=True):
+                if match := _DECIMAL_OR_THOUSANDS.fullmatch(cell.strip()):
+                    doubtful.append((line, column, match[1]))
+                elif "," in cell or "." in cell:
+                    marks.add("," if cell.rfind(",") > cell.rfind(".") else ".")
+        marks = marks or ({"."} if self.delimiter == "," else {".", ","})
+        cause = (
+            "which may be a decimal or thousands. Write numbers without thousands separators, "
+            "and with one decimal mark throughout."
+        )
+        for line, column, mark in doubtful:
+            if mark not in marks:
+                raise self.fault(line, column, cause)
 
 
 def is_empty(cell: str) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nnunet_organbench.analysis.sheets import Sheet, is_empty, read_sheet
+from nnunet_organbench.analysis.sheets import Sheet, is_empty, name_key, read_sheet
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.stats.wording import listing
 
@@ -105,4 +105,4 @@ def _index_by(
 
 
 def _loosely(name: str) -> str:
-    return name.lstrip("0") if name.isdigit() else name.casefold()
+    return name.lstrip("0") if name.isdigit() else name_key(name)

@@ -106,7 +106,7 @@ def headline(results: Results, found: dict[tuple[str, str], Answer]) -> Iterator
     organs = {key: answer for key, answer in found.items() if key[0] != OVERALL}
     differing = [answer for answer in organs.values() if winner not in answer.leaders]
     text = (
-        f"Organ by organ, {winner} does not have the best mean in {len(differing)} of "
+        f"Organ by organ, {winner} has the best mean in {len(organs) - len(differing)} of "
         f"{count(len(organs), 'comparison')}."
     )
     beaten = [f"{o} ({METRICS[m].label})" for (o, m), a in organs.items() if a.winner == BEHIND]

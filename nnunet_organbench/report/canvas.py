@@ -4,6 +4,7 @@ import io
 import textwrap
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from typing import Any
 
 from matplotlib import style
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -42,7 +43,7 @@ def new_figure(height: float, width: float = WIDTH) -> Figure:
     return figure
 
 
-def look(model_number: int) -> dict[str, str]:
+def look(model_number: int) -> dict[str, Any]:
     """Return a model's colour and marker, so that colour is never the only cue."""
     return {
         "color": COLOURS[model_number % len(COLOURS)],

@@ -105,7 +105,7 @@ class ScoreTables:
     def _overall(self, name: str, title: str, caption: str, metrics: list[Metric]) -> Table:
         tallies = ["n", "missed", "spurious"] if self.grid.has("status") else ["n"]
         found = [m for m in metrics if m.column == "hd95_mm" and self.grid.missed.any()]
-        rows = []
+        rows: list[list[Cell | str]] = []
         for model in self.models:
             of = {metric: self.summary[model, OVERALL, metric.column] for metric in metrics}
             means = [

@@ -72,9 +72,8 @@ def test_rank_intervals_are_wide_for_like_models_and_narrow_for_a_poor_one():
 
 
 def test_a_miss_can_change_the_leader_with_the_rule():
-    rows = [
-        ("a", "1", "found", 1), ("a", "2", "missed", 500), ("b", "1", "found", 3), ("b", "2", "found", 3),
-    ]  # fmt: skip
+    rows = [("a", "1", "found", 1), ("a", "2", "missed", 500)]
+    rows += [("b", "1", "found", 3), ("b", "2", "found", 3)]
     table = pd.DataFrame(rows, columns=["model", "case", "status", "hd95_mm"])
     means = rankings.missed_rule_means(Grid(table.assign(organ="liver", diagonal_mm=500)))
     assert [list(each[:, 0]) for each in means.values()] == [[250.5, 3], [1, 3]]
@@ -102,4 +101,4 @@ def test_the_papers_figures_come_from_its_tables(shared):
     # This figure needs the two U-Mambas tied, as they are in the printed means.
     assert round(rankings.size_correlations(printed, parameters)[1], 2) == -0.39
     tiers = rankings.tiers(overall("amos_hd95_mm", "hd95_mm")[0])
-    assert tiers[1:] == [["Swin UNETR", "nnFormer"], ["SegResNet", "UNETR"]]
+    assert tiers[1:] == [["Swin\xa0UNETR", "nnFormer"], ["SegResNet", "UNETR"]]

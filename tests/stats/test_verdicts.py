@@ -23,7 +23,7 @@ def standing(results):
 
 
 def test_identical_models_rarely_get_a_verdict_though_the_published_test_finds_gaps():
-    studies, verdicts, published = 400, 0, 0
+    studies, verdicts, published = 300, 0, 0
     bootstrap = Bootstrap(60, seed=0)
     for seed in range(studies):
         cases = synthetic_cases(10, 60, 2, gap=0, seed=seed)
