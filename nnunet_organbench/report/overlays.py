@@ -59,7 +59,7 @@ def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> Iterator
         name = f"worst-{o + 1}-{slug}".strip("-")
         wanted.append(_Slice(int(np.nanargmin(merit[:, o])), o, "Worst case", name))
     wanted.insert(1, _Slice(int(np.nanargmax(merit[:, organs[0]])), organs[0], "Best case", "best"))
-    pictures = {}
+    pictures: dict[str, Picture] = {}
     for case in dict.fromkeys(each.case for each in wanted):
         maps = read_case(grid.cases[case])
         slices = [
@@ -147,7 +147,7 @@ def _overview(maps: CaseMaps, case: str) -> Picture:
     _show(right, _from_the_front(maps), z_mm / x_mm)
     left.set_title("Axial")
     right.set_title("3-D, from the front")
-    patches = [Patch(color=_colour(label)) for label in named]
+    patches = [Patch(color=tuple(_colour(label))) for label in named]
     if names:
         figure.legend(patches, names, loc="outside lower center", ncols=4, fontsize=7)
     caption = f"The legend names organs in the axial slice. {_VIEW}"

@@ -47,7 +47,7 @@ def _varies(values: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)
 
 
-def _gaps(grid: Grid, gaps: np.ndarray, model: int) -> str:
+def _gaps(grid: Grid, gaps: np.ndarray, model: np.integer) -> str:
     cases, organs = np.nonzero(gaps[model])
     first = f"{grid.organs[organs[0]]} in {grid.cases[cases[0]]}"
     where = first if len(cases) == 1 else f"{len(cases)} scores, the first {first}"
