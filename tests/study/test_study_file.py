@@ -37,7 +37,7 @@ def test_a_dry_run_writes_nothing_and_quotes_what_it_lists(planned):
     *_, train, predict, _ = map(shlex.split, remaining_commands(study))
 
     assert train[:4] == ["nnUNetv2_train", "Dataset901_Test", "3d_fullres_iso", "1"]
-    assert predict[2] == str(planned / "held out/images")
+    assert predict[3] == str(planned / "held out/images")
     assert set(planned.rglob("*")) == before
 
 
