@@ -4,6 +4,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from nnunet_organbench.analysis.compare import compare as compare
+    from nnunet_organbench.analysis.compare import compare_cohorts as compare_cohorts
     from nnunet_organbench.analysis.evaluate import evaluate as evaluate
     from nnunet_organbench.datasets.amos import convert_amos as convert_amos
     from nnunet_organbench.datasets.totalsegmentator import (
@@ -28,6 +29,7 @@ _MODULES = {
     "SegmentationNetwork": "networks.base",
     "Settings": "settings",
     "compare": "analysis.compare",
+    "compare_cohorts": "analysis.compare",
     "convert_amos": "datasets.amos",
     "convert_totalsegmentator": "datasets.totalsegmentator",
     "evaluate": "analysis.evaluate",

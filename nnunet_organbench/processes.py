@@ -25,6 +25,12 @@ def usable_cores() -> int:
     return min(cores or 1, int(os.environ.get(CORES_VARIABLE, cores or 1)))
 
 
+def check_workers(workers: int | None) -> None:
+    """Refuse a number of workers below one. None stands for the default."""
+    if workers is not None and workers < 1:
+        raise InputError(f"The number of workers is {workers}. Ask for at least one.")
+
+
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
     """Set environment variables while the block runs."""

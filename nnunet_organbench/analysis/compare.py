@@ -9,13 +9,13 @@ import pandas as pd
 
 from nnunet_organbench.analysis.results import PathLike, write_cohorts, write_results
 from nnunet_organbench.analysis.score_files import read_nnunet_summary, read_score_table
-from nnunet_organbench.analysis.sheets import name_key
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.scoring.scores import Scores
+from nnunet_organbench.sheets import name_key
 from nnunet_organbench.stats.grid import KEYS
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.stats.wording import count, listing
 from nnunet_organbench.volumes.labels import organ_key
+from nnunet_organbench.wording import count, listing
 
 Source: TypeAlias = PathLike | pd.DataFrame
 Tables: TypeAlias = Source | Iterable[Source]

@@ -9,7 +9,7 @@ from typing import Any
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, replacing
-from nnunet_organbench.stats.wording import listing
+from nnunet_organbench.wording import listing
 
 PROVENANCE = "provenance.json"
 FORMAT = "organbench-results"

@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from nnunet_organbench.analysis.folder import PROVENANCE, OutputFolder, provenance_bytes
-from nnunet_organbench.analysis.sheets import csv_bytes
 from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.scoring.scores import Scores
+from nnunet_organbench.sheets import csv_bytes
 from nnunet_organbench.stats.bootstrap import REPLICATES
 from nnunet_organbench.stats.results import Results, analyse
 from nnunet_organbench.stats.summary import FAILURE_DICE

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nnunet_organbench.analysis.sheets import Sheet, is_empty, name_key, read_sheet
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.stats.wording import listing
+from nnunet_organbench.sheets import Sheet, is_empty, name_key, read_sheet
+from nnunet_organbench.wording import listing
 
 CASE_HEADERS = ("case_id", "case_name", "image_id", "subject", "subject_id", "patient_id")
 MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture")

@@ -46,7 +46,7 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
     """Print each organ's means, what the tests say, any findings, and where `out` is."""
     from rich.console import Console
 
-    from nnunet_organbench.stats.wording import count
+    from nnunet_organbench.wording import count
 
     console = Console(markup=False, highlight=False, emoji=False)
     grid = results.grid
@@ -92,7 +92,7 @@ def _overall(results: "Results") -> "Table":
 
 def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) -> "Table":
     """Tabulate the headline means for each named (model, organ)."""
-    from nnunet_organbench.stats.wording import heading, score
+    from nnunet_organbench.wording import heading, score
 
     metrics = results.grid.headline
     counts = ["n", "missed", "spurious"] if results.grid.has("status") else ["n"]
@@ -107,7 +107,7 @@ def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) ->
 
 def _leaders(results: "Results") -> "Table":
     from nnunet_organbench.stats.verdicts import BEHIND
-    from nnunet_organbench.stats.wording import EMPTY, heading, score
+    from nnunet_organbench.wording import EMPTY, heading, score
 
     metrics = {metric.column: metric for metric in results.grid.headline}
     cells = {}

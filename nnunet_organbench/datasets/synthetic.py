@@ -15,11 +15,11 @@ FIELD_MM = np.array([320.0, 192.0, 192.0])  # towards right, anterior, superior
 # Centre (mm from the middle), half axes (mm) and Hounsfield units. Later organs cover earlier.
 ORGANS = {
     "liver": ((65, 5, 30), (65, 58, 52), 110),
-    "stomach": ((-50, 32, 35), (36, 27, 38), 10),
-    "spleen": ((-98, -32, 30), (26, 28, 38), 175),
-    "pancreas": ((-25, 2, -38), (52, 15, 16), 60),
-    "aorta": ((-12, -42, 0), (14, 14, 200), 250),
-    "gallbladder": ((62, 38, -32), (16, 18, 22), -35),
+    "stomach": ((-50, 32, 35), (40, 30, 40), -220),
+    "spleen": ((-98, -32, 30), (30, 30, 40), 200),
+    "pancreas": ((-25, 2, -38), (56, 20, 20), 40),
+    "aorta": ((-12, -42, 0), (14, 14, 200), 300),
+    "gallbladder": ((62, 38, -32), (21, 22, 24), -20),
 }
 FAT_HU, AIR_HU, NOISE_HU = -100, -1000, 15
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import nibabel as nib
 import pandas as pd
 
-from nnunet_organbench.analysis.sheets import column_key, csv_bytes, read_sheet
 from nnunet_organbench.datasets.layout import copy_once
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, read_text, remove_partials, replacing, write_json
 from nnunet_organbench.processes import for_each, usable_cores
+from nnunet_organbench.sheets import column_key, csv_bytes, read_sheet
 from nnunet_organbench.volumes.formats import open_volume
 from nnunet_organbench.volumes.labels import LabelSet, load_label_set
 from nnunet_organbench.volumes.maps import find_masks, list_masks, read_mask_folder

@@ -24,7 +24,7 @@ from nnunet_organbench.planning.overrides import (
 from nnunet_organbench.planning.planner import BenchmarkPlanner
 from nnunet_organbench.planning.preprocess import copy_references, preprocess
 from nnunet_organbench.planning.raw import RawDataset, read_raw_dataset
-from nnunet_organbench.processes import usable_cores
+from nnunet_organbench.processes import check_workers, usable_cores
 from nnunet_organbench.settings import check_settings
 from nnunet_organbench.workspace import dataset_name, nnunet_folder, require_supported_nnunet
 
@@ -57,6 +57,7 @@ def plan(
     if name is not None:
         settings = check_settings(Overrides, settings.as_json() | {"name": name}, "--name")
     check_networks(settings, source)
+    check_workers(workers)
     raw = read_raw_dataset(dataset_name(dataset))
     workers = workers or min(4, usable_cores())
     folder = nnunet_folder("preprocessed") / raw.name

@@ -13,7 +13,7 @@ from nnunet_organbench.stats import rankings
 from nnunet_organbench.stats.grid import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import ranks
-from nnunet_organbench.stats.wording import EMPTY, count, decimal, heading, listing, score
+from nnunet_organbench.wording import EMPTY, count, decimal, heading, listing, score
 
 _WORST = 3
 _COST_COLUMNS = {

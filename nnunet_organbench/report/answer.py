@@ -12,7 +12,7 @@ from nnunet_organbench.stats.grid import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED
 from nnunet_organbench.stats.wilcoxon import fewest_cases
-from nnunet_organbench.stats.wording import count, listing, score
+from nnunet_organbench.wording import count, listing, score
 
 _TASKS = {
     "radiotherapy": ("hd95_mm", "Radiotherapy: HD95 on the organs at risk"),

@@ -22,7 +22,7 @@ from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.stats.grid import OVERALL
 from nnunet_organbench.stats.rankings import organ_volumes
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.stats.wording import count, heading, score
+from nnunet_organbench.wording import count, heading, score
 
 _SIZE_TIERS = {"Large, 100 mL up": 100, "Medium, 20 to 100 mL": 20, "Small, under 20 mL": 0}
 

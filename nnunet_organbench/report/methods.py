@@ -8,7 +8,7 @@ import numpy as np
 from nnunet_organbench.stats.bootstrap import MIN_CASES, REPLICATES
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.wilcoxon import ALPHA
-from nnunet_organbench.stats.wording import count, listing
+from nnunet_organbench.wording import count, listing
 
 _CONVENTIONS = {
     "deepmind": "surface elements weighted by area, with HD95 the larger of the two directed "

@@ -24,7 +24,7 @@ from nnunet_organbench.scoring.scores import CaseMaps
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.rankings import worst_cases
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.stats.wording import score
+from nnunet_organbench.wording import score
 
 MAX_ORGANS = 20
 _COLUMNS = 5

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from nnunet_organbench import wording
 from nnunet_organbench.report import analyses, figures
 from nnunet_organbench.report.answer import Answer, answers, chooser_data, headline
 from nnunet_organbench.report.canvas import house_style
@@ -15,7 +16,7 @@ from nnunet_organbench.report.overlays import MAX_ORGANS, overlays
 from nnunet_organbench.report.parts import Block, Picture, Section
 from nnunet_organbench.report.score_tables import ScoreTables
 from nnunet_organbench.report.tables import Table
-from nnunet_organbench.stats import verdicts, wording
+from nnunet_organbench.stats import verdicts
 from nnunet_organbench.stats.grid import OVERALL
 from nnunet_organbench.stats.results import Results
 

@@ -9,7 +9,8 @@ from typing import Any
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.tables import Table
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.stats.wording import decimal
+from nnunet_organbench.stats.wilcoxon import band
+from nnunet_organbench.wording import decimal
 
 Row = dict[str, Any]
 
@@ -69,8 +70,9 @@ def difference_interval(row: Row, metric: Metric) -> str:
 
 
 def p_value(p: float) -> str:
-    """Format a p-value, rounded down so that it stays on its side of 0.05."""
-    return "<0.001" if p < 0.001 else decimal(p * 1000 // 1 / 1000, 3)
+    """Format a p-value, with more than three decimals if rounding would change its band."""
+    digits = next((n for n in range(3, 17) if band(round(p, n)) == band(p)), 17)
+    return "<0.001" if p < 0.001 else decimal(p, digits)
 
 
 def percent(share: float) -> str:

@@ -21,7 +21,7 @@ from nnunet_organbench.stats.grid import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import FAILURE_DICE
 from nnunet_organbench.stats.verdicts import BEHIND, LEADER, NOT_TESTED
-from nnunet_organbench.stats.wording import EMPTY, heading, score
+from nnunet_organbench.wording import EMPTY, heading, score
 
 _BOLD = (
     " Bold: the best mean, and the models that the two-sided all-pairs Wilcoxon-Holm test does "

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.processes import check_workers
 from nnunet_organbench.scoring.cohort import Cohort
 from nnunet_organbench.scoring.lookalikes import lookalike_findings
 from nnunet_organbench.scoring.reading import find_images, read_case
@@ -24,8 +25,8 @@ from nnunet_organbench.scoring.sources import (
     model_paths,
 )
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
-from nnunet_organbench.stats.wording import count, listing
 from nnunet_organbench.volumes.labels import LabelChoice
+from nnunet_organbench.wording import count, listing
 
 _ALL = 10**6  # as a limit on the length of a list
 
@@ -58,8 +59,7 @@ def score_folders(
         InputError: With every faulty file.
     """
     rules = Rules(convention, load_tolerances(tolerance), missed, spurious)
-    if workers is not None and workers < 1:
-        raise InputError(f"The number of workers is {workers}. Ask for at least one.")
+    check_workers(workers)
     truth = find_cases(locate(reference))
     sources = {
         m: find_predictions(m, path, truth, folds) for m, path in model_paths(predictions).items()

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from nnunet_organbench.scoring.rules import CaseMeasurements
-from nnunet_organbench.stats.wording import count, listing
 from nnunet_organbench.volumes.labels import organ_key
+from nnunet_organbench.wording import count, listing
 
 
 def lookalike_findings(model: str, cases: Mapping[str, CaseMeasurements]) -> Iterator[str]:

@@ -19,8 +19,8 @@ from nnunet_organbench.scoring.rules import (
     Measurement,
     Rules,
 )
-from nnunet_organbench.stats.wording import listing
 from nnunet_organbench.volumes.labels import LabelSet
+from nnunet_organbench.wording import listing
 
 # Past this many distinct values, a volume with no label set is an image and not a label map.
 MAX_UNNAMED_LABELS = 1000

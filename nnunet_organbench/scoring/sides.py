@@ -7,7 +7,6 @@ from pathlib import Path
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.scoring.pairs import OrganIds
 from nnunet_organbench.scoring.sources import Source
-from nnunet_organbench.stats.wording import listing
 from nnunet_organbench.volumes.labels import (
     LabelChoice,
     LabelSet,
@@ -17,6 +16,7 @@ from nnunet_organbench.volumes.labels import (
     organ_key,
 )
 from nnunet_organbench.volumes.maps import find_masks, list_masks
+from nnunet_organbench.wording import listing
 
 # A label map's place among a case's files, which are otherwise listed by their masks' ids.
 WHOLE_MAP = 0

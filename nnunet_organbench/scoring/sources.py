@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
-from nnunet_organbench.stats.wording import listing
 from nnunet_organbench.volumes.formats import SUFFIXES, volume_name
 from nnunet_organbench.volumes.maps import list_masks, list_volumes
+from nnunet_organbench.wording import listing
 
 PathLike = str | os.PathLike[str]
 Predictions = PathLike | Sequence[PathLike] | Mapping[str, PathLike]

@@ -5,7 +5,7 @@ import pandas as pd
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.metrics.catalog import METRICS, Metric
-from nnunet_organbench.stats.wording import listing
+from nnunet_organbench.wording import listing
 
 OVERALL = "overall"
 KEYS = ["model", "case", "organ"]

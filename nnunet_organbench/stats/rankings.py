@@ -55,6 +55,7 @@ def missed_rule_means(grid: Grid) -> dict[str, np.ndarray]:
 def moved(variants: dict[str, np.ndarray], metric: Metric) -> tuple[np.ndarray, np.ndarray]:
     """Say, for each organ and overall, whether the order and the leader differ among variants."""
     order = np.nan_to_num(np.stack([ranks(means, metric) for means in variants.values()]))
+    order = np.where(order.any(axis=1, keepdims=True), order, order[0])  # no scores, no change
     leads = order == 1
     return (order != order[0]).any(axis=(0, 1)), (leads != leads[0]).any(axis=(0, 1))
 

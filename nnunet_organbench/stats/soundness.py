@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnunet_organbench.stats.grid import Grid
-from nnunet_organbench.stats.wording import count, listing
+from nnunet_organbench.wording import count, listing
 
 
 def soundness(grid: Grid) -> Iterator[str]:

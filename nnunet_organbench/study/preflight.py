@@ -8,11 +8,11 @@ from nnunet_organbench.files import read_json
 from nnunet_organbench.planning.raw import list_images
 from nnunet_organbench.scoring import sources
 from nnunet_organbench.scoring.tolerances import load_tolerances
-from nnunet_organbench.stats.wording import listing
 from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
 from nnunet_organbench.study.schedule import amos_steps, cohort_steps
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.volumes.labels import load_label_set
+from nnunet_organbench.wording import listing
 
 _AMOS = {"file_ending": ".nii.gz", "channel_names": {"0": "CT"}}
 
@@ -29,7 +29,14 @@ def check_inputs(study: Study) -> None:
     load_tolerances(study.tolerance).check_names(load_label_set(path or "amos").organs)
     cases = _external_cases(study, _AMOS | read_json(path) if path else _AMOS)
     table = settings.external.case_table if settings.external else None
-    check_options(study.output, cases=cases, cohorts=(CROSS_VALIDATION, EXTERNAL), case_table=table)
+    check_options(
+        study.output,
+        models=[model.label for model in study.models],
+        cases=cases,
+        cohorts=(CROSS_VALIDATION, EXTERNAL),
+        case_table=table,
+        costs=settings.scoring.costs,
+    )
 
 
 def _external_cases(study: Study, description: dict) -> list[str] | None:

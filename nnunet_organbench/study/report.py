@@ -16,7 +16,6 @@ from nnunet_organbench.files import read_json
 from nnunet_organbench.planning.overrides import stored_overrides
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Scores
-from nnunet_organbench.stats.wording import listing
 from nnunet_organbench.study.fairness import unfair_differences
 from nnunet_organbench.study.schedule import (
     cohort_steps,
@@ -26,6 +25,7 @@ from nnunet_organbench.study.schedule import (
 )
 from nnunet_organbench.study.study import Model, Study
 from nnunet_organbench.training.record import read_record
+from nnunet_organbench.wording import listing
 
 CROSS_VALIDATION, EXTERNAL = "cross-validation", "external"
 
@@ -57,18 +57,15 @@ def report_study(study: Study) -> dict[str, Results]:
     labels = {model.name: model.label for model in trained}
 
     with FileLock(study.output / "steps" / "writing.lock"):
-        validation = _cross_validation(study, trained)
-        cohorts = {
-            CROSS_VALIDATION: replace(validation, findings=(*findings, *validation.findings))
-        }
+        cohorts = {CROSS_VALIDATION: _cross_validation(study, trained)}
         if predicted:
             cohorts[EXTERNAL] = _external(study, predicted)
         results = write_cohorts(
-            cohorts,
+            {name: replace(s, findings=(*findings, *s.findings)) for name, s in cohorts.items()},
             study.output,
             reference_model=labels.get(study.settings.scoring.reference_model or ""),
             case_table=_subgroups(study) if predicted else None,
-            costs=_costs(trained, study.folds[0]),
+            costs=study.settings.scoring.costs or _costs(trained, study.folds[0]),
         )
         report_step(study).after()
     return results

@@ -58,6 +58,7 @@ class Scoring(Settings):
     tolerance: Annotated[float, Field(ge=0)] | str = 1.0
     missed: Literal["diagonal", "exclude"] = "diagonal"
     reference_model: str | None = None
+    costs: Location | None = None
 
 
 class Execution(Settings):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from nnunet_organbench import evaluate, plan
+from nnunet_organbench import compare, evaluate, plan
 from nnunet_organbench.files import read_json
 from tests.tiny import DATASET, make_trainer, write_overrides
 
@@ -46,3 +46,7 @@ def test_another_kind_of_data_set_plans_trains_and_scores_as_nnunet_does(workspa
     stock = read_json(trainer._fold_folder / "validation/summary.json")["mean"]
     assert results.cases["organ"].tolist() == ["gland", "lesion"]
     assert results.cases["dice"].tolist() == pytest.approx([r["Dice"] for r in stock.values()])
+    read_back = compare([trainer._fold_folder / "validation/summary.json"]).cases
+    assert read_back.set_index("organ")["dice"].to_dict() == pytest.approx(
+        results.cases.set_index("organ")["dice"].to_dict()
+    )

@@ -69,8 +69,9 @@ def test_a_study_with_the_documented_model_and_a_failing_one(planned, own_traine
     )
     assert validation.tests.empty
     assert not external.tests.empty
-    assert "leaves out Broken" in validation.findings[0]
-    assert "leaves out Broken" in outcome.report.read_text()
+    left_out = "Training has not finished, so the report leaves out Broken."
+    assert validation.findings[0] == external.findings[0] == left_out
+    assert f"<li>{left_out}</li>" in outcome.report.read_text()
     assert read_json(model / "fold_1/organbench.json")["parameters"] == 90 + 252 + 49
     stock = read_json(model / "fold_1/validation/summary.json")["mean"]
     dice = (

@@ -13,7 +13,7 @@ import pandas as pd
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_text
-from nnunet_organbench.stats.wording import listing
+from nnunet_organbench.wording import listing
 
 MAX_BYTES = 2**31
 _HEADER_WITHIN_ROWS = 30

@@ -1,0 +1,60 @@
+"""What earlier releases stored still opens, and so do the files that the docs show.
+
+Everything in `stored/` is synthetic.
+"""
+
+import tomllib
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+from nnunet_organbench import compare, predict
+from nnunet_organbench.planning.overrides import Overrides
+from nnunet_organbench.study.study import open_study
+from nnunet_organbench.training.record import read_record
+from tests.study.studies import documented
+
+STORED = pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/format-*")))
+
+
+@STORED
+def test_a_stored_model_gives_the_labels_it_gave(folder, tmp_path):
+    (path,) = predict(folder / "images", tmp_path, folder / "model", device="cpu")
+
+    then, now = (np.asarray(nib.load(p).dataobj) for p in (folder / "predicted.nii.gz", path))
+    assert then.any()
+    assert (then != now).sum() <= 0.01 * (then > 0).sum()
+    assert read_record(folder / "model/fold_0").epochs_done == 1
+
+
+@STORED
+def test_stored_scores_give_the_means_they_gave(folder):
+    results = compare([folder / "scores"])
+
+    then = pd.read_csv(folder / "scores/summary.csv").set_index(["model", "organ", "metric"])
+    now = results.summary.set_index(["model", "organ", "metric"])
+    np.testing.assert_allclose(now["mean"][then.index], then["mean"])
+    assert results.scores.settings["convention"] == "monai"
+
+
+@STORED
+def test_a_stored_study_file_opens(folder, workspace):
+    with open_study(folder / "study.toml") as study:
+        assert (len(study.models), len(study.folds), study.settings.checkpoint) == (10, 5, "best")
+
+
+def test_the_documented_study_and_overrides_open(workspace):
+    path = workspace / "study.toml"
+    path.write_text(documented("study.md", "toml")[0] + documented("clusters.md", "toml")[0])
+    overrides = Overrides.model_validate(tomllib.loads(documented("planning.md", "toml")[0]))
+
+    with open_study(path) as study:
+        assert study.models[2].label == "nnU-Net (3d_fullres_iso)"
+        assert study.settings.slurm.sbatch["qos"] == "long"
+        assert (overrides.recipe, overrides.configurations) == (
+            study.overrides.recipe,
+            study.overrides.configurations,
+        )
