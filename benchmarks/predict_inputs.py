@@ -33,7 +33,10 @@ ORGANS = {
 
 
 class Run(NamedTuple):
-    """A command's wall and processor time, and the peak resident memory of its largest process."""
+    """A command's wall and processor time, and the peak resident memory of its largest process.
+
+    Linux starts that peak at the benchmark's own, so a small one is only an upper bound.
+    """
 
     seconds: float
     cpu_seconds: float

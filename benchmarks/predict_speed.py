@@ -22,7 +22,7 @@ from predict_inputs import (
 
 from nnunet_organbench.files import read_json, write_json
 
-SIZES = {"cpu": ((32, 96, 96), (128, 128, 19)), "cuda": ((64, 192, 192), (512, 512, 90))}
+SIZES = {"cpu": ((32, 96, 96), (128, 87, 19)), "cuda": ((64, 192, 192), (512, 512, 90))}
 
 
 def with_default_resampler(model: Path) -> Path:
