@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.inference.layout import to_channels_last
+from nnunet_organbench.inference.layout import is_depthwise, to_channels_last
 
 # One patch's mirrorings. Twice as many would pass the 2³¹ values that cuDNN can index.
 LARGEST_BATCH = 8
@@ -41,9 +41,9 @@ def autocast(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast("cuda") if device.type == "cuda" else nullcontext()
 
 
-def batch_size(device: torch.device, patch_voxels: int) -> int:
+def batch_size(device: torch.device, network: nn.Module, patch_voxels: int) -> int:
     """Return a power of two, so that batches divide the mirrorings evenly."""
-    voxels = _CPU_BATCH_VOXELS
+    voxels = 0 if is_depthwise(network) else _CPU_BATCH_VOXELS
     if device.type == "cuda":
         voxels = _free_bytes(device) // 2 // _CUDA_BYTES_PER_VOXEL
     return min(LARGEST_BATCH, 1 << max(0, (voxels // patch_voxels).bit_length() - 1))

@@ -37,11 +37,14 @@ class _Norm(nn.Module):
         return values.unflatten(1, (-1, self.group)).mean(2).repeat_interleave(self.group, dim=1)
 
 
+def is_depthwise(network: nn.Module) -> bool:
+    """On the CPU such a network, as MedNeXt is, runs slower both channels-last and in batches."""
+    return any(isinstance(layer, nn.Conv3d) and layer.groups > 1 for layer in network.modules())
+
+
 def to_channels_last(network: nn.Module) -> nn.Module:
     """Change a network in place, after which it can predict but not train."""
-    known = type(network).__module__.startswith(_KNOWN_PACKAGES)
-    # Depthwise convolutions, as in MedNeXt, are slower channels-last.
-    if not known or any(isinstance(m, nn.Conv3d) and m.groups > 1 for m in network.modules()):
+    if is_depthwise(network) or not type(network).__module__.startswith(_KNOWN_PACKAGES):
         return network
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if type(module) is nn.GroupNorm or (

@@ -94,7 +94,7 @@ def test_a_batch_is_halved_when_memory_runs_out_unless_it_was_asked_for(room, as
 def test_batches_and_sums_follow_a_mock_gpus_free_memory(monkeypatch, free_gb, batch, room):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free_gb * 10**9, 80 * 10**9))
 
-    assert devices.batch_size(CUDA, 64 * 192 * 192) == batch
+    assert devices.batch_size(CUDA, nn.Identity(), 64 * 192 * 192) == batch
     assert devices.has_room(CUDA, 2 * 10**9) == room
 
 
