@@ -10,8 +10,10 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
-from nnunet_organbench import compare, predict
+from nnunet_organbench import compare
 from nnunet_organbench.planning.overrides import Overrides
 from nnunet_organbench.study.study import open_study
 from nnunet_organbench.training.record import read_record
@@ -22,7 +24,10 @@ STORED = pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("st
 
 @STORED
 def test_a_stored_model_gives_the_labels_it_gave(folder, tmp_path):
-    (path,) = predict(folder / "images", tmp_path, folder / "model", device="cpu")
+    stock = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
+    stock.initialize_from_trained_model_folder(str(folder / "model"), [0])
+    stock.predict_from_files_sequential(str(folder / "images"), str(tmp_path))
+    (path,) = tmp_path.glob("*.nii.gz")
 
     then, now = (np.asarray(nib.load(p).dataobj) for p in (folder / "predicted.nii.gz", path))
     assert then.any()
