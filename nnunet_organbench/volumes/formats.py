@@ -146,7 +146,7 @@ def _checked_grid(
     if math.prod(shape[3:]) != 1:
         raise InputError(
             f"{path} has {math.prod(shape[3:])} values a voxel, as probabilities and one-hot "
-            "masks do. Save one label id a voxel (the argmax)."
+            "masks do. Save one label id a voxel (the argmax), or an image's channels as files."
         )
     require_supported_size(shape[:3], str(path))
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
