@@ -24,6 +24,10 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’ ])\d{3}(?:\1\d{3})*(?:(?!\1)[.
 _DECIMAL_OR_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
+class MissingColumn(InputError):
+    """No row of the table is a header with the required columns."""
+
+
 def csv_bytes(table: pd.DataFrame) -> bytes:
     """Encode a table, with an apostrophe before any text that starts like a formula."""
     guarded = table.copy()
@@ -188,7 +192,7 @@ def _find_header(
             if not absent:
                 return delimiter, number, row
             lacking = min(lacking, absent, key=len)
-    raise InputError(
+    raise MissingColumn(
         f"{name} has no column for {listing(lacking)}. It needs a header row that names "
         f"{listing(required)}."
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.sheets import Sheet, is_empty, name_key, read_sheet
+from nnunet_organbench.sheets import MissingColumn, Sheet, is_empty, name_key, read_sheet
 from nnunet_organbench.wording import listing
 
 CASE_HEADERS = ("case_id", "case_name", "image_id", "subject", "subject_id", "patient_id")
@@ -69,7 +69,7 @@ def _keyed_sheet(path: Path) -> Sheet:
     for header in ("case", *CASE_HEADERS):
         try:
             return read_sheet(path, {"case": [header]}, ["case"])
-        except InputError:
+        except MissingColumn:
             continue
     return read_sheet(path, {"case": ["id"]}, ["case"])
 

@@ -87,7 +87,7 @@ class ResumableTrainer(RecipeTrainer):
                 os.fsync(file.fileno())
         except (OSError, RuntimeError) as error:  # torch turns a short write into the latter
             raise InputError(
-                f"{filename} could not be written ({error.__context__ or error}). The earlier "
+                f"{filename} could not be written ({_root_cause(error)}). The earlier "
                 "checkpoint is intact. Free some disk space and resume with --c."
             ) from error
 
@@ -128,3 +128,10 @@ class ResumableTrainer(RecipeTrainer):
             "The checkpoints from before are kept. Look for NaN in the images; if there is none, "
             'resume with --c, or plan under another name with precision = "bf16" or "fp32".'
         )
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the system's own error, which torch buries under those of its archive writer."""
+    if isinstance(error, OSError) or error.__context__ is None:
+        return error
+    return _root_cause(error.__context__)

@@ -167,7 +167,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(planned, refusal):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    assert "could not be written" in line
+    assert "could not be written ([Errno 27] File too large)" in line
     assert {path: path.read_bytes() for path in (planned / FOLD).glob("*.pth")} == kept
     make_trainer(resume=True).run_training()
     assert load(planned / FOLD / "checkpoint_final.pth")["current_epoch"] == 2
