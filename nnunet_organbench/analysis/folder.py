@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json, replacing
+from nnunet_organbench.files import read_json, write_bytes
 from nnunet_organbench.wording import listing
 
 PROVENANCE = "provenance.json"
@@ -96,5 +96,4 @@ class OutputFolder:
         return digest(path.read_bytes()) if path.is_file() else None
 
     def _put(self, name: str, content: bytes) -> None:
-        with replacing(self.path / name) as partial:
-            partial.write_bytes(content)
+        write_bytes(self.path / name, content)

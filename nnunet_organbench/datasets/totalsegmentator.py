@@ -9,7 +9,14 @@ import pandas as pd
 
 from nnunet_organbench.datasets.layout import copy_once
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import digest, read_text, remove_partials, replacing, write_json
+from nnunet_organbench.files import (
+    digest,
+    read_text,
+    remove_partials,
+    replacing,
+    write_bytes,
+    write_json,
+)
 from nnunet_organbench.processes import for_each, usable_cores
 from nnunet_organbench.sheets import column_key, csv_bytes, read_sheet
 from nnunet_organbench.volumes.formats import open_volume
@@ -77,8 +84,7 @@ def convert_totalsegmentator(
     manifest = pd.DataFrame({"case": [*images], "release": layout.name, "selection": selection})
     if meta is not None:
         manifest = manifest.merge(meta, on="case", how="left", suffixes=("", "_meta"))
-    with replacing(out / MANIFEST) as partial:
-        partial.write_bytes(csv_bytes(manifest))
+    write_bytes(out / MANIFEST, csv_bytes(manifest))
     return manifest
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
-from nnunet_organbench.files import replacing
+from nnunet_organbench.files import replacing, write_bytes
 from nnunet_organbench.inference.window import SLAB_VALUES
 from nnunet_organbench.resampling.resampler import planned_resampler, resize
 from nnunet_organbench.resampling.taps import Taps, nearest_taps
@@ -105,8 +105,7 @@ class Export:
             probabilities = self.probabilities.transpose(0, *(axis + 1 for axis in axes))
             with replacing(others[0]) as path:
                 _save_probabilities(probabilities, path)
-            with replacing(others[1]) as path:
-                path.write_bytes(pickle.dumps(self._properties))
+            write_bytes(others[1], pickle.dumps(self._properties))
         with replacing(label_map) as path:
             writer = self._plans.image_reader_writer_class()
             writer.write_seg(self.labels.transpose(axes), str(path), self._properties)

@@ -1,8 +1,6 @@
 """A trained model's folder: its plans, its folds and their weights."""
 
-import contextlib
 import copy
-import io
 import pickle
 import shlex
 from collections.abc import Sequence
@@ -13,12 +11,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 from torch import nn
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
+from nnunet_organbench.planning.architectures import find_trainer
 from nnunet_organbench.volumes.formats import SUFFIXES
 from nnunet_organbench.workspace import dataset_prefix, nnunet_folder
 
@@ -102,7 +100,12 @@ def load_model(folder: Path, folds: Sequence[int | str] | None, checkpoint: str)
         raise NotCovered(folder, "is a cascade's second stage", " -prev_stage_predictions FOLDER")
     if description["file_ending"] not in SUFFIXES:
         raise NotCovered(folder, f"reads {description['file_ending']} files")
-    build = _find_trainer(saved[0]["trainer_name"], files[0]).build_network_architecture
+    if (trainer := find_trainer(saved[0]["trainer_name"])) is None:
+        raise InputError(
+            f"{files[0]} was trained by {saved[0]['trainer_name']}, which is not installed. Add "
+            "the folder that holds it to nnUNet_extTrainer."
+        )
+    build = trainer.build_network_architecture
     if "plans_manager" not in signature(build).parameters:
         raise NotCovered(folder, "has a trainer written for an older nnU-Net")
     classes = plans.get_label_manager(description).num_segmentation_heads
@@ -160,16 +163,3 @@ def _read_checkpoint(file: Path) -> dict[str, Any]:
     if not (isinstance(content, dict) and content.keys() >= _KEYS):
         raise InputError(f"{file} is not a checkpoint of nnU-Net v2. Check -chk.")
     return content
-
-
-def _find_trainer(name: str, file: Path) -> Any:
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            return recursive_find_trainer_class_by_name(name)
-    except RuntimeError as error:
-        if "Could not find" not in str(error):
-            raise
-        raise InputError(
-            f"{file} was trained by {name}, which is not installed. Add the folder that holds "
-            "it to nnUNet_extTrainer."
-        ) from error

@@ -17,20 +17,26 @@ from nnunet_organbench.settings import Settings, check_settings
 _BY_TRAINER = {architecture.trainer: architecture for architecture in ARCHITECTURES.values()}
 
 
+def find_trainer(name: str) -> Any:
+    """Return the trainer class that nnU-Net finds under this name, or None."""
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return recursive_find_trainer_class_by_name(name)
+    except RuntimeError as error:
+        if "Could not find" not in str(error):
+            raise
+        return None
+
+
 def find_architecture(name: str) -> tuple[str, Architecture]:
     """Return the trainer's name and architecture, for one of our keys or any trainer's name."""
     if architecture := ARCHITECTURES.get(name) or _BY_TRAINER.get(name):
         return architecture.trainer, architecture
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            trainer = recursive_find_trainer_class_by_name(name)
-    except RuntimeError as error:
-        if "Could not find" not in str(error):
-            raise
+    if (trainer := find_trainer(name)) is None:
         raise InputError(
             f"{unknown_choice('network', name, ARCHITECTURES)} For your own, give its trainer's "
             "name, with its folder in nnUNet_extTrainer."
-        ) from error
+        )
     own = getattr(trainer, "architecture", None)
     if not isinstance(own, Architecture):
         raise InputError(

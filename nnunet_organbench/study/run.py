@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnunet_organbench.analysis.results import Results
+from nnunet_organbench.analysis.results import REPORT, Results
 from nnunet_organbench.study.launcher import Outcome
 from nnunet_organbench.study.local import device_slots, run_locally
 from nnunet_organbench.study.preflight import check_inputs
@@ -42,7 +42,7 @@ def run_study(study_file: str | Path, *, report_only: bool = False) -> StudyOutc
             if outcomes["plan"] is not Outcome.DONE or not finished_models(study):
                 return StudyOutcome(failed=failed)
         results = report_study(study)
-        return StudyOutcome(results, study.output / "report.html", failed)
+        return StudyOutcome(results, study.output / REPORT, failed)
 
 
 def remaining_commands(study_file: str | Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nnunet_organbench.datasets.totalsegmentator import MANIFEST
 from nnunet_organbench.files import read_text
 from nnunet_organbench.planning.overrides import CONFIGURATIONS
 from nnunet_organbench.study.steps import Prediction, Step, Training
@@ -38,7 +39,7 @@ def cohort_steps(study: Study) -> list[Step]:
     step = Step(
         **_common(study, "convert-totalsegmentator", *command, *choice),
         settings=listed and read_text(listed),
-        outputs=(study.cohort / "manifest.csv",),
+        outputs=(study.cohort / MANIFEST,),
     )
     return [step]
 

@@ -113,7 +113,9 @@ class Prediction(Step):
         write_json(note, now)
 
     def is_done(self) -> bool:
-        return super().is_done() and {*map(_case, self._maps())} == self._sources()["images"].keys()
+        if not super().is_done():
+            return False
+        return {*map(_case, self._maps())} == read_json(self.file("done"))["images"].keys()
 
     def _mark(self) -> Any:
         return self._sources()
