@@ -17,7 +17,7 @@ from nnunetv2.experiment_planning.experiment_planners.network_topology import (
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json, write_text
+from nnunet_organbench.files import read_json, write_bytes
 from nnunet_organbench.inference.devices import find_device, ready_for
 from nnunet_organbench.inference.model import channel_names
 from nnunet_organbench.inference.window import SlidingWindow
@@ -33,6 +33,7 @@ from nnunet_organbench.planning.overrides import (
     read_overrides,
     stored_overrides,
 )
+from nnunet_organbench.sheets import csv_bytes
 from nnunet_organbench.workspace import dataset_name, nnunet_folder
 
 BATCH_SIZE = 2
@@ -117,7 +118,7 @@ def profile(
         rows.append(row)
     table = pd.DataFrame(rows, columns=COLUMNS)
     if out is not None:
-        write_text(Path(out).expanduser(), table.to_csv(index=False))
+        write_bytes(Path(out).expanduser(), csv_bytes(table))
     return table
 
 
