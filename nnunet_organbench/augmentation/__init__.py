@@ -1,0 +1,1 @@
+"""Training batches as nnU-Net draws them, augmented on the training device."""
