@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from nnunet_organbench.engine import ENGINE
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Where Triton kernels run: a GPU, or else the CPU under the interpreter. See `harness`."""
+    pytest.importorskip("triton")
+    from tests.kernels.harness import interpreted
+
+    if torch.cuda.is_available():
+        monkeypatch.setenv(ENGINE, "fast")
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # Stock at full float32.
+        yield torch.device("cuda")
+    else:
+        with interpreted():
+            yield torch.device("cpu")
