@@ -10,6 +10,8 @@ from typing import Any
 
 from nnunet_organbench.errors import InputError
 
+PathLike = str | os.PathLike[str]
+
 
 def read_text(path: Path) -> str:
     """Read a UTF-8 file, with or without a byte-order mark."""
@@ -63,9 +65,9 @@ def remove_partials(folder: Path) -> None:
         partial.unlink()
 
 
-def digest(content: bytes) -> str:
-    """Return a short name for these bytes."""
-    return hashlib.sha256(content).hexdigest()[:16]
+def digest(content: bytes, length: int = 16) -> str:
+    """Return a name for these bytes: the first `length` of SHA-256's 64 digits."""
+    return hashlib.sha256(content).hexdigest()[:length]
 
 
 def file_digest(path: Path, *, whole: bool) -> str:

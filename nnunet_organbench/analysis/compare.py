@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from nnunet_organbench.analysis.results import PathLike, write_cohorts, write_results
+from nnunet_organbench.analysis.results import write_cohorts, write_results
 from nnunet_organbench.analysis.score_files import read_nnunet_summary, read_score_table
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import PathLike
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.sheets import name_key
 from nnunet_organbench.stats.grid import KEYS

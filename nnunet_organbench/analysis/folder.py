@@ -1,6 +1,5 @@
 """The output folder. `provenance.json` lists our files by hash; no other file is touched."""
 
-import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json, write_bytes
+from nnunet_organbench.files import digest, read_json, write_bytes
 from nnunet_organbench.wording import listing
 
 PROVENANCE = "provenance.json"
@@ -16,9 +15,9 @@ FORMAT = "organbench-results"
 FORMAT_VERSION = 1
 
 
-def digest(content: bytes) -> str:
-    """Return the hash under which a file is listed."""
-    return hashlib.sha256(content).hexdigest()
+def listed_hash(content: bytes) -> str:
+    """Return the hash under which a file is listed, which is what `sha256sum` prints."""
+    return digest(content, 64)
 
 
 def read_provenance(folder: Path) -> dict[str, Any] | None:
@@ -32,7 +31,7 @@ def read_provenance(folder: Path) -> dict[str, Any] | None:
 
 def provenance_bytes(record: Mapping[str, Any], files: Mapping[str, bytes]) -> bytes:
     """Encode a provenance that lists `files`."""
-    outputs = {name: digest(content) for name, content in files.items()}
+    outputs = {name: listed_hash(content) for name, content in files.items()}
     whole = {"format": FORMAT, "format_version": FORMAT_VERSION, **record, "outputs": outputs}
     return (json.dumps(whole, indent=2, default=str) + "\n").encode()
 
@@ -71,7 +70,9 @@ class OutputFolder:
         self, files: Mapping[str, bytes], record: Mapping[str, Any], inputs: Collection[Path]
     ) -> None:
         """Write `files` and the provenance, and remove our earlier outputs that are not inputs."""
-        changed = {name: data for name, data in files.items() if self._digest(name) != digest(data)}
+        changed = {
+            name: data for name, data in files.items() if self._digest(name) != listed_hash(data)
+        }
         read = {path.resolve() for path in inputs}
         kept = {name for name in {*changed, *self._ours} if (self.path / name).resolve() in read}
         if clash := sorted(kept & changed.keys()):
@@ -93,7 +94,7 @@ class OutputFolder:
 
     def _digest(self, name: str) -> str | None:
         path = self.path / name
-        return digest(path.read_bytes()) if path.is_file() else None
+        return listed_hash(path.read_bytes()) if path.is_file() else None
 
     def _put(self, name: str, content: bytes) -> None:
         write_bytes(self.path / name, content)

@@ -14,6 +14,7 @@ import pandas as pd
 from nnunet_organbench.analysis.folder import PROVENANCE, OutputFolder, provenance_bytes
 from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from nnunet_organbench.errors import InputError, unknown_choice
+from nnunet_organbench.files import PathLike
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.sheets import csv_bytes
 from nnunet_organbench.stats.bootstrap import REPLICATES
@@ -21,7 +22,6 @@ from nnunet_organbench.stats.results import Results, analyse
 from nnunet_organbench.stats.summary import FAILURE_DICE
 from nnunet_organbench.stats.wilcoxon import ALPHA
 
-PathLike = str | os.PathLike[str]
 Costs: TypeAlias = PathLike | pd.DataFrame
 
 REPORT = "report.html"

@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pandas as pd
 
-from nnunet_organbench.analysis.folder import FORMAT_VERSION, digest, read_provenance
+from nnunet_organbench.analysis.folder import FORMAT_VERSION, listed_hash, read_provenance
 from nnunet_organbench.analysis.side_tables import CASE_HEADERS, MODEL_HEADERS, case_name
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import read_json
@@ -170,7 +170,7 @@ def _record_of(path: Path) -> dict:
         return {}
     if record["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a later release. Upgrade nnunet-organbench.")
-    if record["outputs"][path.name] == digest(path.read_bytes()):
+    if record["outputs"][path.name] == listed_hash(path.read_bytes()):
         return record
     edited = f"{path.name} changed after scoring, so the settings recorded beside it are not cited."
     return {"findings": record.get("findings", []), "notes": [*record.get("notes", []), edited]}

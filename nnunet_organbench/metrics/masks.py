@@ -51,6 +51,16 @@ class Mask:
         words[tuple(here)] &= ~other.words[tuple(there)]
         return replace(self, words=words)
 
+    def unpack(self, frame: Frame) -> np.ndarray:
+        """Return the mask as booleans on the whole grid, in the order of its axes."""
+        whole = np.zeros([frame.shape[axis] for axis in frame.order], bool)
+        z, y = self.rows.nonzero()
+        # Past the margin, a row starts on the grid. It may end beyond it.
+        rows = np.unpackbits(self.words[z, y, 1:].view(np.uint8), axis=1, bitorder="little")
+        inside = whole[..., self.origin[2] + 64 :][..., : rows.shape[1]]
+        inside[z + self.origin[0], y + self.origin[1]] = rows[:, : inside.shape[2]]
+        return whole.transpose(np.argsort(frame.order))
+
     def _shift(self, other: "Mask") -> tuple[int, int, int]:
         """Return the index in `words` at which the other box starts."""
         z, y, x = (there - here for here, there in zip(self.origin, other.origin, strict=True))

@@ -1,15 +1,20 @@
 """The figures drawn from label maps: one case in overview, and slices under every model."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from contourpy import contour_generator
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from scipy.ndimage import gaussian_filter
 
+from nnunet_organbench.processes import for_each, usable_cores
 from nnunet_organbench.report.canvas import (
     COLOURS,
     ORANGE,
@@ -28,22 +33,33 @@ from nnunet_organbench.wording import score
 
 MAX_ORGANS = 20
 _COLUMNS = 5
+_MAX_READERS = 4  # each holds a few whole masks
 _MARGIN_MM = 25
 _SOFT_TISSUE_HU = (-160, 240)
 _PALETTE = np.array([to_rgb(colour) for colour in (*COLOURS[:-1], "#F0E442")])
+_PREDICTED = np.array(to_rgb(ORANGE))
 _VIEW = "Axial, seen from the feet: the patient's right is on the left, anterior at the top."
 
 
-@dataclass(eq=False)
-class _Slice:
-    """One organ's axial slice of a case, in the image and under each model."""
+@dataclass(frozen=True)
+class _Wanted:
+    """An organ of a case, both by their place in the grid, and the name of its figure."""
 
     case: int
     organ: int
-    title: str
     name: str
-    z: int = 0
-    masks: dict[str, np.ndarray] = field(default_factory=dict)
+    is_worst: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class _Slice:
+    """An organ's axial slice, cut to a window around it."""
+
+    place: str
+    spacing_mm: Sequence[float]
+    grey: np.ndarray
+    truth: np.ndarray
+    masks: dict[str, np.ndarray]
 
 
 def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> Iterator[Picture]:
@@ -57,109 +73,143 @@ def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> Iterator
     for o in organs[:MAX_ORGANS]:
         slug = re.sub(r"[^a-z0-9]+", "-", grid.organs[o].lower())[:40].strip("-")
         name = f"worst-{o + 1}-{slug}".strip("-")
-        wanted.append(_Slice(int(np.nanargmin(merit[:, o])), o, "Worst case", name))
-    wanted.insert(1, _Slice(int(np.nanargmax(merit[:, organs[0]])), organs[0], "Best case", "best"))
-    pictures: dict[str, Picture] = {}
-    for case in dict.fromkeys(each.case for each in wanted):
-        maps = read_case(grid.cases[case])
-        slices = [
-            each for each in wanted if each.case == case and _choose_slice(each, maps, results)
-        ]
-        predicted_by = set(grid.table.loc[grid.table["case"] == grid.cases[case], "model"])
-        for model in results.ranked_models:
-            if model in predicted_by:
-                prediction = maps.read_prediction(model)
-                for each in slices:
-                    each.masks[model] = prediction[:, :, each.z] == _label(each, maps, results)
-        pictures |= {
-            each.name: _under_models(each, maps, results, each not in wanted[:2]) for each in slices
-        }
-        if case == wanted[1].case and maps.reference.any():
-            yield _overview(maps, grid.cases[case])
-    yield from (pictures[each.name] for each in wanted if each.name in pictures)
+        wanted.append(_Wanted(int(np.nanargmin(merit[:, o])), o, name))
+    best = _Wanted(int(np.nanargmax(merit[:, organs[0]])), organs[0], "best", is_worst=False)
+    if best.case != wanted[0].case:
+        wanted.insert(1, best)
+    cases = [*dict.fromkeys(each.case for each in wanted)]
+    cut = partial(_cut_slices, results, read_case, wanted)
+    found = for_each(cut, cases, "Reading overlays", workers=min(usable_cores(), _MAX_READERS))
+    slices = {key: each for of_case in found for key, each in of_case.items()}
+    yield _overview(read_case(grid.cases[best.case]), grid.organs, grid.cases[best.case])
+    for each in wanted:
+        if each in slices:
+            yield _under_models(each, slices[each], results, folded=each not in wanted[:2])
 
 
-def _label(chosen: _Slice, maps: CaseMaps, results: Results) -> int:
-    return maps.organs.index(results.grid.organs[chosen.organ]) + 1
+def _cut_slices(
+    results: Results, read_case: Callable[[str], CaseMaps], wanted: list[_Wanted], case: int
+) -> dict[_Wanted, _Slice]:
+    """Read each of a case's files once, for all the organs that are wanted from it."""
+    maps = read_case(results.grid.cases[case])
+    reference = maps.masks(None)
+    predictions = {model: maps.masks(model) for model in results.ranked_models}
+    planes = {}
+    for each in (each for each in wanted if each.case == case):
+        organ = results.grid.organs[each.organ]
+        truth = reference(organ)
+        interest = _areas(truth)
+        if not (held := np.flatnonzero(interest)).size:
+            continue
+        span = np.s_[..., held[0] : held[-1] + 1]
+        if each.is_worst:
+            wrong = sum(_areas(truth[span] ^ masks(organ)[span]) for masks in predictions.values())
+            interest[span] = np.where(interest[span], wrong * truth.size + interest[span], 0)
+        z = int(interest.argmax())
+        under = {model: masks(organ)[..., z].copy() for model, masks in predictions.items()}
+        planes[each] = z, truth.shape[2], truth[..., z].copy(), under
+    image = maps.image([z for z, *_ in planes.values()])
+    slices = {}
+    for number, (each, (z, depth, truth, under)) in enumerate(planes.items()):
+        window = _window(np.logical_or.reduce([truth, *under.values()]), maps)
+        slices[each] = _Slice(
+            f"slice {z + 1} of {depth} from the feet",
+            maps.spacing_mm,
+            _grey(None if image is None else image[..., number], truth)[window],
+            truth[window],
+            {model: mask[window] for model, mask in under.items()},
+        )
+    return slices
 
 
-def _choose_slice(chosen: _Slice, maps: CaseMaps, results: Results) -> bool:
-    """Take the slice where the reference's organ is largest; False if the maps lack it."""
-    if results.grid.organs[chosen.organ] not in maps.organs:
-        return False
-    areas = (maps.reference == _label(chosen, maps, results)).sum(axis=(0, 1))
-    chosen.z = int(areas.argmax())
-    return bool(areas.any())
+def _areas(mask: np.ndarray) -> np.ndarray:
+    return np.array([np.count_nonzero(mask[..., z]) for z in range(mask.shape[2])])
 
 
-def _under_models(chosen: _Slice, maps: CaseMaps, results: Results, folded: bool) -> Picture:
+def _under_models(wanted: _Wanted, cut: _Slice, results: Results, *, folded: bool) -> Picture:
     grid, metric = results.grid, results.grid.headline[0]
-    scores = grid.values(metric.column)[:, chosen.case, chosen.organ]
-    truth = maps.reference[:, :, chosen.z] == _label(chosen, maps, results)
-    window = _window(np.logical_or.reduce([truth, *chosen.masks.values()]), maps)
-    grey = _grey(maps, chosen.z)[window]
-    columns = min(len(chosen.masks), _COLUMNS)
-    rows = -(-len(chosen.masks) // columns)
+    scores = grid.values(metric.column)[:, wanted.case, wanted.organ]
+    x_mm, y_mm, _ = cut.spacing_mm
+    columns = min(len(cut.masks), _COLUMNS)
+    rows = -(-len(cut.masks) // columns)
     side = 1.44 if columns > 3 else 2.2
-    height = side + 0.15 + text_height(chosen.masks, 20)
+    height = side + 0.15 + text_height(cut.masks, 20)
     figure = new_figure(rows * height, columns * side)
     figure.set_layout_engine(None)
-    for place, (model, mask) in enumerate(chosen.masks.items()):
+    # One set of axes, in inches, for all the panels: a set for each would take most of the time.
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, columns * side), ylim=(0, rows * height))
+    axes.set_axis_off()
+    size_mm = np.multiply(cut.truth.shape, (x_mm, y_mm))
+    size = 0.96 * side * size_mm / size_mm.max()
+    # The window may end inside the organ. Its contour then closes along the edge.
+    contours = contour_generator(z=np.pad(cut.truth[::-1].T, 1)).lines(0.5)
+    outline = [(np.asarray(line) - 0.5) / cut.truth.shape * size for line in contours]
+    for place, (model, mask) in enumerate(cut.masks.items()):
         row, column = divmod(place, columns)
-        box = (
-            (column + 0.02) / columns,
-            (rows - 1 - row + 0.01) / rows,
-            0.96 / columns,
-            0.96 * side / height / rows,
-        )
-        axes = figure.add_axes(box)
-        filled = np.where(
-            mask[window][..., None], 0.45 * grey + 0.55 * np.array(to_rgb(ORANGE)), grey
-        )
-        _show(axes, filled, maps.spacing_mm[1] / maps.spacing_mm[0])
-        outline = np.pad(_upright(truth[window]), 1)
-        x, y = (np.arange(size) - 1 for size in outline.shape[::-1])
-        axes.autoscale(False)
-        axes.contour(x, y, outline, [0.5], colors=SKY, linewidths=1)
-        value = score(scores[grid.models.index(model)], metric)
-        axes.set_title(f"{wrapped(model, 20)}\n{metric.label} {value}", size=7, pad=3, y=1)
-    title = f"{chosen.title} of {grid.organs[chosen.organ]}: {grid.cases[chosen.case]}"
-    caption = (
-        "Blue outline: reference. Orange: prediction. The slice is where the reference's organ is "
-        f"largest; the scores are for the whole organ. {_VIEW}"
+        corner = np.array([column * side, (rows - 1 - row) * height]) + (side - size) / 2
+        filled = np.where(mask[..., None], 0.55 * cut.grey + 0.45 * _PREDICTED, cut.grey)
+        (left, bottom), (right, top) = corner, corner + size
+        _show(axes, filled, "auto", extent=(left, right, bottom, top))
+        lines = LineCollection([corner + line for line in outline], colors=SKY, linewidths=1)
+        axes.add_collection(lines, autolim=False)
+        number = grid.models.index(model)
+        value = f"{metric.label} {score(scores[number], metric)}"
+        value = "missed" if grid.missed[number, wanted.case, wanted.organ] else value
+        label = f"{wrapped(model, 20)}\n{value}"
+        axes.text((left + right) / 2, top + 0.04, label, size=7, ha="center", va="bottom")
+    title = (
+        f"{'Worst' if wanted.is_worst else 'Best'} case of {grid.organs[wanted.organ]}: "
+        f"{grid.cases[wanted.case]}"
     )
-    return finish(figure, chosen.name, title, caption, folded=folded)
+    why = "the models' errors are" if wanted.is_worst else "it is"
+    caption = (
+        f"Blue outline: reference. Orange: prediction. Of the slices with the reference's organ, "
+        f"the one where {why} largest: {cut.place}, {size_mm[0]:.0f} mm across. The scores are "
+        f"for the whole organ. {_VIEW}"
+    )
+    return finish(figure, wanted.name, title, caption, folded=folded)
 
 
-def _overview(maps: CaseMaps, case: str) -> Picture:
-    labels = maps.reference
-    z = max(range(labels.shape[2]), key=lambda k: len(np.unique(labels[::2, ::2, k])))
+def _overview(maps: CaseMaps, organs: list[str], case: str) -> Picture:
+    labels, areas = _label_map(maps.masks(None), organs)
+    z = int(np.count_nonzero(areas, axis=0).argmax())
     axial = labels[:, :, z]
     named = np.unique(axial[axial > 0])[:16]
-    grey = _grey(maps, z)
-    names = [f" {wrapped(maps.organs[label - 1], 22)}" for label in named]
-    figure = new_figure(3.6 + text_height(maps.organs, 22) * -(-len(named) // 4))
+    image = maps.image([z])
+    grey = _grey(None if image is None else image[..., 0], axial > 0)
+    names = [f" {wrapped(organs[label - 1], 22)}" for label in named]
+    figure = new_figure(3.6 + text_height(organs, 22) * -(-len(named) // 4))
     left, right = figure.subplots(1, 2)
     x_mm, y_mm, z_mm = maps.spacing_mm
     _show(
         left, np.where(axial[..., None] > 0, 0.4 * grey + 0.6 * _colour(axial), grey), y_mm / x_mm
     )
-    _show(right, _from_the_front(maps), z_mm / x_mm)
+    _show(right, _from_the_front(labels, maps.spacing_mm), z_mm / x_mm)
     left.set_title("Axial")
     right.set_title("3-D, from the front")
     patches = [Patch(color=tuple(_colour(label))) for label in named]
-    if names:
-        figure.legend(patches, names, loc="outside lower center", ncols=4, fontsize=7)
+    figure.legend(patches, names, loc="outside lower center", ncols=4, fontsize=7)
     caption = f"The legend names organs in the axial slice. {_VIEW}"
     return finish(figure, "overview", f"Reference labels of {case}", caption)
 
 
-def _from_the_front(maps: CaseMaps) -> np.ndarray:
+def _label_map(masks: Callable[[str], np.ndarray], organs: list[str]) -> tuple[np.ndarray, ...]:
+    """Number the organs from 1, smaller over larger, and give each one's area in each slice."""
+    areas = np.stack([_areas(masks(organ)) for organ in organs])
+    labels = np.zeros_like(masks(organs[0]), np.min_scalar_type(len(organs)))
+    for number in np.argsort(-areas.sum(axis=1)).tolist():
+        mask = masks(organs[number])
+        for z in np.flatnonzero(areas[number]):
+            labels[..., z][mask[..., z]] = number + 1
+    return labels, areas
+
+
+def _from_the_front(labels: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
     """Render the nearest surface along each ray from the front, lit by its slope and depth."""
-    labels = maps.reference[:, ::-1]
+    labels = labels[:, ::-1]
     depth = (labels > 0).argmax(axis=1)
     seen = np.take_along_axis(labels, depth[:, None], axis=1)[:, 0]
-    x_mm, y_mm, z_mm = maps.spacing_mm
+    x_mm, y_mm, z_mm = spacing_mm
     depth_mm = gaussian_filter(depth * y_mm, (2 / x_mm, 2 / z_mm))
     dx, dz = (np.diff(depth_mm, axis=a, prepend=0) / mm for a, mm in enumerate((x_mm, z_mm)))
     light = 0.45 + 0.55 / np.sqrt(1 + dx**2 + dz**2)
@@ -174,12 +224,12 @@ def _colour(labels: np.ndarray) -> np.ndarray:
     return _PALETTE[hue] + tint * np.where(tint > 0, 1 - _PALETTE[hue], _PALETTE[hue])
 
 
-def _grey(maps: CaseMaps, z: int) -> np.ndarray:
+def _grey(image: np.ndarray | None, organs: np.ndarray) -> np.ndarray:
     """Return a slice as RGB: the image in a soft-tissue window if it is CT, or else the organs."""
-    if maps.image is None:
-        level = 0.25 * (maps.reference[:, :, z] > 0)
+    if image is None:
+        level = 0.25 * organs
     else:
-        image = np.nan_to_num(maps.image[:, :, z].astype(float))
+        image = np.nan_to_num(image.astype(float))
         low, high = _SOFT_TISSUE_HU if image.min() < -500 else np.percentile(image, (1, 99.5))
         level = np.clip((image - low) / ((high - low) or 1), 0, 1)
     return np.repeat(level[..., None], 3, axis=-1)
@@ -198,7 +248,7 @@ def _upright(plane: np.ndarray) -> np.ndarray:
     return plane.swapaxes(0, 1)[::-1, ::-1]
 
 
-def _show(axes: Axes, picture: np.ndarray, aspect: float) -> None:
+def _show(axes: Axes, picture: np.ndarray, aspect: Any, **options: Any) -> None:
     pixels = (255 * _upright(picture)).astype(np.uint8)
-    axes.imshow(pixels, aspect=aspect, interpolation="none")
+    axes.imshow(pixels, aspect=aspect, interpolation="none", **options)
     axes.set_axis_off()

@@ -1,7 +1,7 @@
 """Measurements kept between runs, so that only what is new or changed is scored."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, read_json, write_text
 from nnunet_organbench.scoring.rules import CaseMeasurements, Measurement
+from nnunet_organbench.volumes.formats import DETACHED
 
 # The packages whose code decides a measurement.
 _PACKAGES = ("metrics", "scoring", "volumes")
@@ -22,7 +23,9 @@ class CacheEntry:
         self, folder: Path, model: str, case: str, files: Iterable[Path], settings: Any
     ) -> None:
         self._path = folder / f"{digest(json.dumps([model, case]).encode())}.json"
-        self._key = digest(json.dumps([_code(), settings, [*map(_stamp, files)]]).encode())
+        self._key = digest(
+            json.dumps([_code(), settings, [*map(_stamp, _with_voxels(files))]]).encode()
+        )
 
     def load(self) -> CaseMeasurements | None:
         """Return the stored measurements, unless they are absent, damaged or out of date."""
@@ -35,6 +38,13 @@ class CacheEntry:
     def store(self, measurements: CaseMeasurements) -> None:
         """Keep the measurements, in place of any earlier ones."""
         write_text(self._path, json.dumps({self._key: measurements}, default=vars))
+
+
+def _with_voxels(files: Iterable[Path]) -> Iterator[Path]:
+    for path in files:
+        yield path
+        if path.suffix.lower() == DETACHED:
+            yield from map(path.with_suffix, (".raw", ".zraw"))
 
 
 def _stamp(path: Path) -> tuple[str, int, int, int] | None:

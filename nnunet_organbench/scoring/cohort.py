@@ -16,6 +16,7 @@ from nnunet_organbench.scoring.reading import STORED_AXES, read_runs
 from nnunet_organbench.scoring.rules import CaseMeasurements, Rules
 from nnunet_organbench.scoring.sides import Side
 from nnunet_organbench.volumes.formats import Volume, open_volume
+from nnunet_organbench.volumes.stacks import open_labels
 
 
 @dataclass
@@ -85,8 +86,9 @@ class Cohort:
         if not (pending or image):
             return []
         shared = _Case(case, self._open(truth, {}), len(pending))
-        if image:
-            self._open({0: image}, shared.volumes)
+        if image and shared.volumes:
+            with self._noting_faults():
+                open_volume(image).turn_to(_anchor(shared.volumes))
         return [
             _Pair(model, shared, self._open(files, shared.volumes), entry)
             for model, (files, entry) in pending.items()
@@ -112,7 +114,7 @@ class Cohort:
         volumes: dict[int, Volume] = {}
         for label, path in files.items():
             with self._noting_faults():
-                volume = open_volume(path)
+                volume = open_labels(path)
                 volume.turn_to(_anchor(truth, volumes, {label: volume}))
                 volumes[label] = volume
         return volumes

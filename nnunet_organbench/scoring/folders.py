@@ -8,15 +8,15 @@ from pathlib import Path
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import PathLike
 from nnunet_organbench.processes import check_workers
+from nnunet_organbench.scoring.case_maps import CaseFiles, find_images
 from nnunet_organbench.scoring.cohort import Cohort
 from nnunet_organbench.scoring.lookalikes import lookalike_findings
-from nnunet_organbench.scoring.reading import find_images, read_case
 from nnunet_organbench.scoring.rules import COLUMNS, Rules
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.scoring.sides import label_sides, matching_notes
 from nnunet_organbench.scoring.sources import (
-    PathLike,
     Predictions,
     Source,
     find_cases,
@@ -129,7 +129,7 @@ def score_folders(
         },
         findings=tuple(findings),
         notes=tuple(notes),
-        read_case=partial(read_case, truth_side, models, organs, image_files),
+        read_case=partial(CaseFiles, truth_side, models, image_files),
     )
 
 

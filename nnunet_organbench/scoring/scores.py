@@ -1,25 +1,23 @@
 """What scoring hands to the statistics and the report."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 
-@dataclass(frozen=True)
-class CaseMaps:
-    """One case's volumes on one grid, with the axes towards right, anterior and superior.
+class CaseMaps(Protocol):
+    """One case's volumes on one grid, with the axes towards right, anterior and superior."""
 
-    In the label maps, value `i + 1` is `organs[i]` and 0 is background.
-    """
+    spacing_mm: tuple[float, ...]
 
-    organs: tuple[str, ...]
-    spacing_mm: tuple[float, float, float]
-    reference: np.ndarray
-    read_prediction: Callable[[str], np.ndarray]  # by model name
-    image: np.ndarray | None
+    def masks(self, model: str | None) -> Callable[[str], np.ndarray]:
+        """Read a model's prediction, or with None the reference, to give each organ's mask."""
+
+    def image(self, slices: Sequence[int]) -> np.ndarray | None:
+        """Read these axial slices of the image, if there is one."""
 
 
 @dataclass(frozen=True)

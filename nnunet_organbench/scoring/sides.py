@@ -15,7 +15,7 @@ from nnunet_organbench.volumes.labels import (
     name_labels,
     organ_key,
 )
-from nnunet_organbench.volumes.maps import find_masks, list_masks
+from nnunet_organbench.volumes.maps import find_masks
 from nnunet_organbench.wording import listing
 
 # A label map's place among a case's files, which are otherwise listed by their masks' ids.
@@ -27,7 +27,7 @@ class Side:
     """The reference or a model, with the meaning of its labels.
 
     Attributes:
-        labels: None if organs are named by id. Mask files are given an id each.
+        labels: None if organs are named by id. Masks and segments are given an id each.
         members: The labels that make up each scored organ.
     """
 
@@ -65,7 +65,7 @@ class Side:
 
     def files(self, case: str) -> dict[int, Path]:
         """Return a case's label map, or the masks that are scored."""
-        if not (self.source.has_masks and self.labels):
+        if not (self.labels and self.source.cases[case].is_dir()):
             return {WHOLE_MAP: self.source.cases[case]}
         masks = find_masks(self.source.cases[case], self.labels, self.used)
         return {self.labels.organs[member][0]: path for member, path in masks.items()}
@@ -85,7 +85,7 @@ def label_sides(
         if stated:
             _require_same_ids(stated, found)
         stated_reference = stated or found
-    elif not (stated_reference or reference.has_masks) and any(own):
+    elif not (stated_reference or reference.is_named) and any(own):
         stated_reference, *others = filter(None, own)
         for other in others:
             _require_same_ids(stated_reference, other)
@@ -93,13 +93,16 @@ def label_sides(
     sources = [reference, *predictions]
     given = [stated_reference]
     for source, found in zip(predictions, own, strict=True):
-        given.append(stated if source.has_masks else stated or found or stated_reference)
-    sets = [_mask_labels(s, g) if s.has_masks else g for s, g in zip(sources, given, strict=True)]
-    if reference.has_masks and not stated:
+        given.append(stated if source.is_named else stated or found or stated_reference)
+    sets = [_mask_labels(s, g) if s.is_named else g for s, g in zip(sources, given, strict=True)]
+    if reference.is_named and not reference.has_mask_files:
+        # A segment that no reference has was not drawn, which is not to say that it is absent.
+        sets[0] = _mask_labels(reference, None)
+    if reference.is_named and not stated:
         # Between two sets of masks, a file that only the reference has is a missing file.
         wanted = given[0] or sets[0]
         sets[1:] = [
-            _mask_labels(source, wanted) if source.has_masks else each
+            _mask_labels(source, wanted) if source.has_mask_files else each
             for source, each in zip(predictions, sets[1:], strict=True)
         ]
     if not any(sets):
@@ -109,14 +112,12 @@ def label_sides(
         unnamed = sources[sets.index(None)]
         option = "--reference-labels" if unnamed is reference else "--labels"
         raise InputError(
-            f"The ids in {unnamed.path} have no names, so they cannot be matched with mask files. "
-            f"Give their label set with {option}."
+            f"The ids in {unnamed.path} have no names, so they cannot be matched with masks or "
+            f"segments. Give their label set with {option}."
         )
 
     # A set that the user stated for masks limits what is scored, as it does for a label map.
-    limits = [
-        each for source, each in zip(sources, given, strict=True) if source.has_masks and each
-    ]
+    limits = [each for source, each in zip(sources, given, strict=True) if source.is_named and each]
     members = match_organs([*limits, *named])[len(limits) :]
     if not members[0]:
         raise InputError(
@@ -143,7 +144,7 @@ def matching_notes(sides: Mapping[str, Side]) -> Iterator[str]:
 
 
 def _own_labels(source: Source) -> LabelSet | None:
-    path = None if source.has_masks else source.dataset_json()
+    path = None if source.is_named else source.dataset_json()
     return load_label_set(path) if path else None
 
 
@@ -160,13 +161,18 @@ def _require_same_ids(one: LabelSet, other: LabelSet) -> None:
 def _mask_labels(source: Source, wanted: LabelSet | None) -> LabelSet:
     """Number the masks of any case, and the `wanted` ones that none has: they are then missed."""
 
+    kind = "mask files" if source.has_mask_files else "segments"
+
     def numbered(names: list[str]) -> LabelSet:
         ids = {name: [label] for label, name in enumerate(names, 1)}
-        return name_labels(f"the mask files in {source.path}", ids)
+        return name_labels(f"the {kind} in {source.path}", ids)
 
-    spellings = {name for folder in source.cases.values() for name in list_masks(folder)}
-    names = list({organ_key(name): name for name in sorted(spellings)}.values())
+    names = list({organ_key(name): name for name in sorted(source.structures or ())}.values())
     found = numbered(names)
-    if wanted:
-        names += [organ for organ in wanted.organs if not found.members(organ, wanted)]
-    return numbered(names)
+    lacking = [o for o in wanted.organs if not found.members(o, wanted)] if wanted else []
+    if wanted and kind == "segments" and len(lacking) == len(wanted.organs):
+        raise InputError(
+            f"None of {found.name} ({listing(names, 3)}) is an organ of {wanted.name}. Segments go "
+            "by name: rename them, or export them as a label map."
+        )
+    return numbered(names + lacking)

@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
-from nnunet_organbench.volumes.formats import SUFFIXES, volume_name
+from nnunet_organbench.files import PathLike, read_json
+from nnunet_organbench.scoring.naming import map_among, match_cases
+from nnunet_organbench.volumes.formats import SUFFIXES, open_channels, volume_name
 from nnunet_organbench.volumes.maps import list_masks, list_volumes
+from nnunet_organbench.volumes.slicer import segment_names
 from nnunet_organbench.wording import listing
 
-PathLike = str | os.PathLike[str]
 Predictions = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
 
 # Folders of a data set that hold label maps. They are not cases with masks.
@@ -28,6 +30,7 @@ class Source:
 
     Attributes:
         cases: Each case's label map, or its folder of masks.
+        structures: The names of its masks or segments, if it has those in place of label ids.
         expected: The cases that it should have. None means all of the reference's.
         folds: The fold that held each case out.
         hint: Why all of the reference's cases are expected, if that may surprise.
@@ -35,12 +38,22 @@ class Source:
 
     path: Path
     cases: Mapping[str, Path]
-    has_masks: bool = False
+    structures: frozenset[str] | None = None
     expected: frozenset[str] | None = None
     folds: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     findings: tuple[str, ...] = ()
     hint: str = ""
+
+    @property
+    def is_named(self) -> bool:
+        """Whether its structures carry their own names."""
+        return self.structures is not None
+
+    @property
+    def has_mask_files(self) -> bool:
+        """Whether each case is a folder of masks."""
+        return self.is_named and all(map(Path.is_dir, self.cases.values()))
 
     def dataset_json(self) -> Path | None:
         """Return the `dataset.json` that nnU-Net leaves in a folder, or one or two above it."""
@@ -92,22 +105,20 @@ def model_paths(predictions: Predictions) -> dict[str, Path]:
 def find_cases(path: Path) -> Source:
     """Find label maps, or folders of masks, in a folder. One file or one case's folder will do."""
     if name := volume_name(path) if path.is_file() else None:
-        return Source(path, {name: path}, expected=frozenset([name]))
+        return replace(_of_maps(path, {name: path}), expected=frozenset([name]))
     if path.is_dir():
         if (path / "segmentations").is_dir() and list_masks(path):
-            return Source(path, {path.name: path}, True, frozenset([path.name]))
+            return replace(_of_folders(path, [path]), expected=frozenset([path.name]))
         if maps := list_volumes(path):
-            return Source(path, maps)
+            return _of_maps(path, maps)
         if inner := [path / name for name in _LABEL_FOLDERS if (path / name).is_dir()]:
             raise InputError(
                 f"{path} holds no label maps itself. Give a folder such as {inner[0]}."
             )
         folders = [each for each in sorted(path.glob("[!.]*")) if each.is_dir()]
         # A case that has lost all its masks is still a case.
-        if cases := {
-            f.name: f for f in folders if list_volumes(f) or (f / "segmentations").is_dir()
-        }:
-            return Source(path, cases, has_masks=True)
+        if cases := [f for f in folders if list_volumes(f) or (f / "segmentations").is_dir()]:
+            return _of_folders(path, cases)
     raise InputError(
         f"{path} holds no label maps. Give a folder of {', '.join(SUFFIXES)} files, one with a "
         "folder of masks for each case, or an nnU-Net fold or model folder."
@@ -136,17 +147,60 @@ def find_predictions(
         return _gathered(_cross_validation(model, path, folds, reference), source.cases)
     name, first = next(iter(source.cases.items()))
     if (
-        source.has_masks
+        first.is_dir()
         and name not in reference.cases
-        and list_volumes(first).keys() & reference.cases.keys()
+        and match_cases(list_volumes(first), reference.cases)
     ):
         raise InputError(
             f"{path} holds folders of label maps. Give each as a model, such as {first}."
         )
     if source.expected and reference.expected:  # one case against one, whatever their names
-        (case,), (only,) = reference.cases, source.cases.values()
-        return Source(path, {case: only}, source.has_masks)
-    return source
+        return replace(source, cases=dict.fromkeys(reference.cases, first), expected=None)
+    return _under_reference_names(model, source, reference)
+
+
+def _of_folders(path: Path, folders: list[Path]) -> Source:
+    """Each folder is a case, with one label map in it or with masks."""
+    files = {folder: list_masks(folder) for folder in folders}
+    maps = {
+        folder.name: masks[name]
+        for folder, masks in files.items()
+        if (name := map_among(folder.name, masks))
+    }
+    if len(maps) == len(folders):
+        return _of_maps(path, maps)
+    names = frozenset(name for masks in files.values() for name in masks)
+    return Source(path, {folder.name: folder for folder in folders}, names)
+
+
+def _of_maps(path: Path, maps: Mapping[str, Path]) -> Source:
+    """The maps go by their own names if all are 3D Slicer's segmentations."""
+    names: set[str] = set()
+    for file in maps.values():
+        with suppress(InputError):  # scoring lists it with the other faults
+            if file.suffix.lower() != ".nrrd":
+                return Source(path, maps)
+            volume = open_channels(file)
+            if not (segments := segment_names(volume)) and volume.grid.size > 1:
+                return Source(path, maps)
+            names.update(segments.values())
+    return Source(path, maps, frozenset(names) or None)
+
+
+def _under_reference_names(model: str, source: Source, reference: Source) -> Source:
+    """Undo what a tool added to every name, unless some names are the reference's already."""
+    if source.cases.keys() & reference.cases.keys():
+        return source
+    if not (names := match_cases(source.cases, reference.cases)):
+        return source
+    case_of = {name: case for case, name in names.items()}
+    name, case = min(case_of.items())
+    return replace(
+        source,
+        cases={case_of.get(name, name): file for name, file in source.cases.items()},
+        expected=source.expected and frozenset(names),
+        notes=(f"In {model}, {name} is taken for the case {case}, and so on.",),
+    )
 
 
 def _gathered(folds: Source, cases: Mapping[str, Path]) -> Source:

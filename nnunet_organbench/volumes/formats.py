@@ -2,10 +2,11 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from nnunet_organbench.volumes.grids import Grid, GridMismatch, Turn
 from nnunet_organbench.volumes.limits import require_supported_size
 
 SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+# A header beside its voxels: read, but never one of the endings that we write.
+DETACHED = ".mhd"
 
 # Small enough to be scanned while it is still in the processor's cache.
 _SLAB_BYTES = 1 << 20
@@ -39,19 +42,36 @@ class Volume:
     """A file whose header has been read and checked.
 
     Attributes:
+        read_slabs: Yields flat arrays, channel after channel. None spans two channels.
         slope, intercept: A voxel's value is `slope * stored + intercept`.
+        fields: The text fields of an NRRD or MetaImage header.
     """
 
     path: Path
     grid: Grid
-    _read_slabs: Callable[[], Iterator[np.ndarray]]
+    read_slabs: Callable[[], Iterator[np.ndarray]]
     slope: float = 1.0
     intercept: float = 0.0
+    channels: int = 1
+    fields: Mapping[str, str] = field(default_factory=dict)
 
     def slabs(self) -> Iterator[np.ndarray]:
         """Yield the stored values as flat arrays, in the file's order."""
         with _reading(self.path):
-            yield from self._read_slabs()
+            yield from self.read_slabs()
+
+    def by_channel(self) -> Iterator[Iterator[np.ndarray]]:
+        """Yield each channel's `slabs`, which must be used up before the next channel's."""
+        slabs = self.slabs()
+
+        def channel() -> Iterator[np.ndarray]:
+            left = self.grid.size
+            while left:
+                yield (slab := next(slabs))
+                left -= len(slab)
+
+        yield from (channel() for _ in range(self.channels))
+        next(slabs, None)  # a checksum is tested only at the end
 
     def scaled(self, stored: np.ndarray) -> np.ndarray:
         """Turn stored values into the values they stand for."""
@@ -72,7 +92,7 @@ class Volume:
 
 def volume_name(path: Path) -> str | None:
     """Return a volume's file name without its ending, and None for hidden and other files."""
-    for suffix in SUFFIXES:
+    for suffix in (*SUFFIXES, DETACHED):
         if path.name.lower().endswith(suffix) and not path.name.startswith("."):
             # 3D Slicer saves segmentations as NAME.seg.nrrd.
             return path.name[: -len(suffix)].removesuffix(".seg")
@@ -80,9 +100,27 @@ def volume_name(path: Path) -> str | None:
 
 
 def open_volume(path: Path) -> Volume:
+    """Read and check the header of a file with one value a voxel."""
+    volume = open_channels(path)
+    if volume.channels > 1:
+        raise InputError(
+            f"{path} has {volume.channels} values a voxel, as probabilities and one-hot masks do. "
+            "Save one label id a voxel (the argmax), or an image's channels as files."
+        )
+    return volume
+
+
+def open_channels(path: Path) -> Volume:
     """Read and check a file's header."""
+    is_itk = path.suffix.lower() in (".nrrd", ".mha", DETACHED)
     with _reading(path):
-        return _open_itk(path) if path.suffix.lower() in (".nrrd", ".mha") else _open_nifti(path)
+        return _open_itk(path) if is_itk else _open_nifti(path)
+
+
+def in_slabs(flat: np.ndarray) -> Iterator[np.ndarray]:
+    """Cut a flat array into contiguous copies of a slab's size."""
+    step = _SLAB_BYTES // flat.itemsize
+    return (flat[start : start + step].copy() for start in range(0, flat.size, step))
 
 
 def _open_nifti(path: Path) -> Volume:
@@ -95,15 +133,18 @@ def _open_nifti(path: Path) -> Volume:
     affine = np.diag([unit_mm, unit_mm, unit_mm, 1]) @ image.affine
     spacing = [float(size) * unit_mm for size in image.header.get_zooms()]
     grid = _checked_grid(path, image.shape, spacing, affine)
-    slabs = partial(_nifti_slabs, path, stored.offset, stored.dtype, math.prod(grid.shape))
-    return Volume(path, grid, slabs, float(stored.slope), float(stored.inter))
+    channels = math.prod(image.shape[3:])
+    slabs = partial(_nifti_slabs, path, stored.offset, stored.dtype, grid.size, channels)
+    return Volume(path, grid, slabs, float(stored.slope), float(stored.inter), channels)
 
 
-def _nifti_slabs(path: Path, offset: int, dtype: np.dtype, count: int) -> Iterator[np.ndarray]:
+def _nifti_slabs(
+    path: Path, offset: int, dtype: np.dtype, count: int, channels: int
+) -> Iterator[np.ndarray]:
     with gzip_ng.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
         stream.seek(offset)
         step = _SLAB_BYTES // dtype.itemsize
-        for start in range(0, count, step):
+        for _, start in product(range(channels), range(0, count, step)):
             slab = np.empty(min(step, count - start), dtype)
             if stream.readinto(slab.view(np.uint8).data) != slab.nbytes:
                 raise EOFError("it ends before its last voxel")
@@ -118,8 +159,7 @@ def _open_itk(path: Path) -> Volume:
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     shape, spacing = reader.GetSize(), reader.GetSpacing()
-    if reader.GetNumberOfComponents() > 1:
-        shape = (*shape, reader.GetNumberOfComponents())
+    components = reader.GetNumberOfComponents()
     rank = reader.GetDimension()
     placed = np.eye(4)
     if rank >= 3:
@@ -130,24 +170,20 @@ def _open_itk(path: Path) -> Volume:
 
     def slabs() -> Iterator[np.ndarray]:
         image = sitk.ReadImage(str(path))
-        flat = sitk.GetArrayViewFromImage(image).reshape(-1)
-        step = _SLAB_BYTES // flat.itemsize
-        # Copies, because the view dies with `image`.
-        yield from (flat[start : start + step].copy() for start in range(0, flat.size, step))
+        # The view dies with `image`, but the slabs are copies.
+        for block in sitk.GetArrayViewFromImage(image).reshape(-1, grid.size, components):
+            for channel in block.T:
+                yield from in_slabs(channel)
 
-    return Volume(path, grid, slabs)
+    fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    return Volume(path, grid, slabs, channels=components * math.prod(shape[3:]), fields=fields)
 
 
 def _checked_grid(
     path: Path, shape: tuple[int, ...], spacing_mm: list[float], affine: np.ndarray
 ) -> Grid:
-    if len(shape) < 3:
+    if len(shape) < 3 or 0 in shape[3:]:
         raise InputError(f"{path} has {len(shape)} axes. Save it as a 3-D volume.")
-    if math.prod(shape[3:]) != 1:
-        raise InputError(
-            f"{path} has {math.prod(shape[3:])} values a voxel, as probabilities and one-hot "
-            "masks do. Save one label id a voxel (the argmax), or an image's channels as files."
-        )
     require_supported_size(shape[:3], str(path))
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise InputError(f"{path} has no usable affine. Copy the original image's header to it.")

@@ -1,5 +1,6 @@
 """Where a volume's voxels lie, and whether two volumes lie on the same voxels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,21 @@ class Grid:
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...]
     affine: np.ndarray
+
+    @property
+    def size(self) -> int:
+        """The number of voxels."""
+        return math.prod(self.shape)
+
+    def box_in(self, whole: "Grid") -> tuple[slice, ...] | None:
+        """Return the box of `whole` that has these very voxels in this order, if there is one."""
+        mapping = np.linalg.lstsq(whole.affine, self.affine)[0][:3]
+        start = np.rint(mapping[:, 3]).astype(int)
+        stop = start + self.shape
+        moved = np.abs(mapping - np.column_stack((np.eye(3), start))) @ (*self.shape, 1)
+        if moved.max() > _SLACK_VOXELS or start.min() < 0 or np.any(stop > whole.shape):
+            return None
+        return tuple(map(slice, start, stop))
 
     def turn_to(self, target: "Grid") -> Turn:
         """Return the turn that lays a volume on this grid over one on `target`.

@@ -12,10 +12,12 @@ from pydantic import BeforeValidator, Field
 
 from nnunet_organbench.discovery import bundled_folder
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
+from nnunet_organbench.files import read_json, read_text
 from nnunet_organbench.settings import Settings, check_settings, find_preset, read_toml
 
 _SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
+# In a label description file: the id, three colours, opacity, two switches and the name.
+_ITK_SNAP_LINE = re.compile(r'^ *(\d+)(?:[ \t]+[\d.]+){6}[ \t]+"(.*)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ LabelChoice = str | Path | LabelSet | Mapping[str, int | Sequence[int]]
 
 
 def load_label_set(name_or_path: LabelChoice) -> LabelSet:
-    """Load a preset by name, a TOML file like the presets, or a `dataset.json`.
+    """Load a preset by name, a TOML file like the presets, a `dataset.json`, or ITK-SNAP's labels.
 
     From Python, a table of organ and ids, as in `dataset.json`, will do as well.
     """
@@ -92,8 +94,12 @@ def load_label_set(name_or_path: LabelChoice) -> LabelSet:
         name, table = "labels", _dataset_labels(name_or_path, "labels")
     else:
         name, path = str(name_or_path), find_preset(name_or_path, "evaluation/labels")
-        is_json = path.suffix.lower() == ".json"
-        table = _dataset_labels(read_json(path), name) if is_json else read_toml(path)
+        if path.suffix.lower() == ".json":
+            table = _dataset_labels(read_json(path), name)
+        elif described := _ITK_SNAP_LINE.findall(read_text(path)):
+            table = _dataset_labels(dict(described), name)
+        else:
+            table = read_toml(path)
     checked = check_settings(_LabelFile, table, name)
     named = {organ: [label for label in ids if label] for organ, ids in checked.organs.items()}
     named = {organ: ids for organ, ids in named.items() if ids}

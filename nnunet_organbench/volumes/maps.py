@@ -1,6 +1,5 @@
 """Label maps as whole arrays, from one file or from a folder with one mask for each structure."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from nnunet_organbench.volumes.ids import label_ids
 from nnunet_organbench.volumes.labels import LabelSet, load_label_set
 
 # What lies beside the masks without being one.
-_IMAGE_NAMES = ("ct", "mri", "image", "imaging")
+_IMAGE_NAMES = ("ct", "mri", "image", "imaging", "img")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +30,22 @@ def volume_ids(volume: Volume, stored: np.ndarray) -> np.ndarray:
 def read_label_map(path: Path) -> LabelMap:
     """Read a label map in any of the formats that we know."""
     volume = open_volume(path)
-    return LabelMap(_read(volume, lambda slab: volume_ids(volume, slab)), volume.grid.affine)
+    flat = np.concatenate([volume_ids(volume, slab) for slab in volume.slabs()])
+    return LabelMap(flat.reshape(volume.grid.shape, order="F"), volume.grid.affine)
 
 
-def read_image(volume: Volume) -> np.ndarray:
-    """Read an image's intensities as float32."""
-    return _read(volume, lambda slab: volume.scaled(slab).astype(np.float32))
+def read_values(volume: Volume, positions: np.ndarray) -> np.ndarray:
+    """Read an image's intensities at positions in the file's order, and no further than those."""
+    order = np.argsort(positions, axis=None)
+    wanted, values = positions.ravel()[order], np.empty(positions.size, np.float32)
+    offset = done = 0
+    for slab in volume.slabs():
+        end = int(np.searchsorted(wanted, offset + len(slab)))
+        values[order[done:end]] = volume.scaled(slab[wanted[done:end] - offset])
+        offset, done = offset + len(slab), end
+        if done == len(wanted):
+            break
+    return values.reshape(positions.shape)
 
 
 def list_masks(folder: Path) -> dict[str, Path]:
@@ -44,6 +53,11 @@ def list_masks(folder: Path) -> dict[str, Path]:
     inner = folder / "segmentations"
     masks = list_volumes(inner if inner.is_dir() else folder)
     return {name: path for name, path in masks.items() if name.lower() not in _IMAGE_NAMES}
+
+
+def list_images(folder: Path) -> list[Path]:
+    """Return the images that lie beside a case's labels."""
+    return [path for name, path in list_volumes(folder).items() if name.lower() in _IMAGE_NAMES]
 
 
 def list_volumes(folder: Path) -> dict[str, Path]:
@@ -86,8 +100,3 @@ def read_mask_folder(folder: Path, labels: LabelSet, source: LabelSet | None = N
     for member, mask in masks.items():
         merged[mask.turn_to(first).apply(read_label_map(mask.path).labels) != 0] = targets[member]
     return LabelMap(merged, first.grid.affine)
-
-
-def _read(volume: Volume, convert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    flat = np.concatenate([convert(slab) for slab in volume.slabs()])
-    return flat.reshape(volume.grid.shape, order="F")

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 from nnunet_organbench.analysis.results import write_results
-from nnunet_organbench.scoring.scores import CaseMaps, Scores
+from nnunet_organbench.scoring.scores import Scores
 from tests.stats.synthetic import synthetic_cases
 
 HOSTILE = ["</script><script>alert(1)</script>", "=1+1", "_a_b & 100% $x^$", r"[c]/..\d|#~{", "*e"]
@@ -39,18 +39,27 @@ def visit(browser):
     assert events == []
 
 
-def read_case(_):
+class Maps:
     """The first organ lies at the patient's right and front; every prediction is at the back."""
-    reference = np.zeros((40, 40, 8), np.uint8)
-    reference[26:34, 26:34, 2:6] = 1
-    return CaseMaps(tuple(HOSTILE), (2, 2, 5), reference, lambda _: reference[::-1, ::-1], None)
+
+    spacing_mm = (2, 2, 5)
+
+    def __init__(self, _):
+        self.reference = np.zeros((40, 40, 8), bool)
+        self.reference[26:34, 26:34, 2:6] = True
+
+    def masks(self, model):
+        return lambda _: self.reference[::-1, ::-1] if model else self.reference
+
+    def image(self, _):
+        return None
 
 
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
     out = tmp_path_factory.mktemp("hostile")
     cases = synthetic_cases(HOSTILE, HOSTILE + list("uvwxyz"), HOSTILE)
-    scores = Scores(cases, findings=(HOSTILE[0],), notes=(HOSTILE[0],), read_case=read_case)
+    scores = Scores(cases, findings=(HOSTILE[0],), notes=(HOSTILE[0],), read_case=Maps)
     costs = pd.DataFrame({"model": HOSTILE, "parameters": range(1, 6), "device": HOSTILE})
     write_results(scores, out, costs=costs)
     return out

@@ -236,7 +236,7 @@ def test_another_data_sets_ids_are_a_finding(study):
     assert not score(study, labels="flare22", reference_labels="amos").findings
 
 
-def test_a_case_is_loaded_for_the_report_in_ras_under_shared_values(study):
+def test_a_case_is_loaded_for_the_report_in_ras(study):
     image = np.arange(abdomen().size, dtype="i2").reshape(abdomen().shape)
     save(study / "images/a_0000.nrrd", image, orientation=ORIENTATIONS[13])
     save(
@@ -246,11 +246,13 @@ def test_a_case_is_loaded_for_the_report_in_ras_under_shared_values(study):
     )
     scores = score(study, labels="flare22", reference_labels="amos", images=study / "images")
     maps = scores.read_case("a")
-    assert (maps.organs[:3], maps.spacing_mm) == (tuple(LABELS)[1:], SPACING_MM)
-    assert np.array_equal(maps.reference, abdomen()[::-1])
-    assert np.array_equal(maps.read_prediction("net"), abdomen(1)[::-1])
-    assert np.array_equal(maps.image, image[::-1])
-    assert scores.read_case("b").image is None
+    assert maps.spacing_mm == SPACING_MM
+    for organ, label in list(LABELS.items())[1:]:
+        assert np.array_equal(maps.masks(None)(organ), abdomen()[::-1] == label)
+        assert np.array_equal(maps.masks("net")(organ), abdomen(1)[::-1] == label)
+    assert not maps.masks("net")("liver").any()
+    assert np.array_equal(maps.image([7, 2]), image[::-1, :, [7, 2]])
+    assert scores.read_case("b").image([0]) is None
 
 
 def test_the_real_odd_prediction_is_refused_and_once_mended_is_on_the_wrong_side(shared, tmp_path):
