@@ -1,0 +1,102 @@
+"""The batches of one of nnU-Net's loaders: read ahead in threads, and augmented on the device."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
+from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
+from torch import Tensor
+
+from nnunet_organbench.augmentation.pipeline import NotCoveredError, Pipeline, Sample, Step
+from nnunet_organbench.augmentation.spatial import Cut
+from nnunet_organbench.augmentation.transfer import sent, staged
+
+
+class _Read(NamedTuple):
+    """A sample with all its parameters drawn, and the voxels that it needs."""
+
+    image: Tensor
+    labels: Tensor
+    cut: Cut
+    steps: list[Step]
+
+
+class DeviceLoader:
+    """Yields what `stock` would, but on `device`. `stock` still chooses the cases and the crops.
+
+    Args:
+        threads: Batches being read at any time. With none, each is read when it is asked for.
+
+    Raises:
+        NotCoveredError: If `stock` does anything that is not done here too.
+    """
+
+    def __init__(self, stock: nnUNetDataLoader, device: torch.device, threads: int) -> None:
+        if type(stock._data) is not nnUNetDatasetBlosc2:
+            raise NotCoveredError(f"the cases are read by {type(stock._data).__name__}")
+        if stock.patch_size_was_2d or stock._data.folder_with_segs_from_previous_stage:
+            raise NotCoveredError("the configuration is 2-D or a cascade")
+        self._stock, self._device, self.threads = stock, device, threads
+        self._crop_size = np.array(stock.patch_size)
+        self._pipeline = Pipeline(stock.transforms, self._crop_size, device)
+        # Blosc2 releases the GIL, so threads do, and nothing is copied between processes.
+        self._pool = ThreadPoolExecutor(max(1, threads), "reader")
+        self._ahead: deque[Future[tuple[np.ndarray, list[_Read]]]] = deque()
+
+    def __iter__(self) -> "DeviceLoader":
+        return self
+
+    def __next__(self) -> dict[str, Any]:
+        while len(self._ahead) <= self.threads:
+            self._ahead.append(self._pool.submit(self._read_batch))
+        cases, reads = self._ahead.popleft().result()
+        samples = [self._augment(read) for read in reads]
+        targets = [sample["segmentation"] for sample in samples]
+        return {
+            "data": torch.stack([sample["image"] for sample in samples]),
+            "target": (
+                [torch.stack(scale) for scale in zip(*targets, strict=True)]
+                if isinstance(targets[0], list)
+                else torch.stack(targets)
+            ),
+            "keys": cases,
+        }
+
+    def _finish(self) -> None:
+        """End the threads. nnU-Net's own loaders give this method its name."""
+        self._pool.shutdown(cancel_futures=True)
+        self._ahead.clear()
+
+    def _read_batch(self) -> tuple[np.ndarray, list[_Read]]:
+        cases = self._stock.get_indices()
+        return cases, [self._read(case, place) for place, case in enumerate(cases)]
+
+    def _read(self, case: str, place: int) -> _Read:
+        foreground = self._stock.get_do_oversample(place)
+        image, labels, _, properties = self._stock._data.load_case(case)
+        channels, *shape = image.shape
+        crop_start, _ = self._stock.get_bbox(shape, foreground, properties["class_locations"])
+        cut = Cut(
+            np.array(shape),
+            np.array(crop_start, int),
+            self._crop_size,
+            self._pipeline.patch_size,
+            self._pipeline.draw_affine(),
+        )
+        box = (slice(None), *cut.box)
+        return _Read(
+            staged(torch.from_numpy(image[box].astype(np.float32, copy=False)), self._device),
+            staged(torch.from_numpy(labels[box].astype(np.int16, copy=False)), self._device),
+            cut,
+            self._pipeline.draw_steps(channels),
+        )
+
+    def _augment(self, read: _Read) -> Sample:
+        image, labels = read.cut(sent(read.image, self._device), sent(read.labels, self._device))
+        sample = {"image": image, "segmentation": labels}
+        for step in read.steps:
+            sample = step(sample)
+        return sample
