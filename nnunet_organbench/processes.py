@@ -1,6 +1,7 @@
 """This process's cores, environment and parent, and spreading work over those cores."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,15 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from rich.console import Console
-from rich.progress import track
-
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.progress import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
 # A study sets this to share the machine among the runs that it starts side by side.
 CORES_VARIABLE = "ORGANBENCH_CORES"
+# Ctrl-C, a request to end, and a cluster's warning. Windows lacks the last.
+STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
 
 
 def usable_cores() -> int:
@@ -66,14 +67,14 @@ def for_each(
             return work(item)
         except InputError as error:
             faults.append(str(error))
+        finally:
+            advance(1)
 
-    if not items:
-        return []
-    with ThreadPoolExecutor(workers or usable_cores()) as pool:
-        done = pool.map(attempt, items)
-        results = list(
-            track(done, description, len(items), console=Console(stderr=True), transient=True)
-        )
+    with (
+        progress(description, len(items)) as advance,
+        ThreadPoolExecutor(workers or usable_cores()) as pool,
+    ):
+        results = list(pool.map(attempt, items))
     if faults:
         raise InputError("\n".join(sorted(faults)))
     return results

@@ -1,6 +1,7 @@
 """nnU-Net's installation and its three folders."""
 
 import os
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, get_args
@@ -44,21 +45,23 @@ def dataset_prefix(dataset: int | str) -> str:
     return f"Dataset{int(number):03d}_"
 
 
-def dataset_names(dataset: int | str) -> list[str]:
-    """List the data sets with the number of `dataset`, in those of the folders that are set."""
+def dataset_names(dataset: int | str, kinds: Sequence[Folder] = get_args(Folder)) -> list[str]:
+    """List the data sets with the number of `dataset`. Only the first of `kinds` must be set."""
     pattern = f"{dataset_prefix(dataset)}*"
-    kinds = [kind for kind in get_args(Folder) if kind == "raw" or os.environ.get(f"nnUNet_{kind}")]
-    found = (path for kind in kinds for path in nnunet_folder(kind).glob(pattern))
+    searched = [kinds[0], *(kind for kind in kinds if os.environ.get(f"nnUNet_{kind}"))]
+    found = (path for kind in searched for path in nnunet_folder(kind).glob(pattern))
     return sorted({path.name for path in found if path.is_dir()})
 
 
-def dataset_name(dataset: int | str) -> str:
+def dataset_name(dataset: int | str, kinds: Sequence[Folder] = get_args(Folder)) -> str:
     """Resolve a data set's number or name to the name of its folders."""
-    names = dataset_names(dataset)
+    names = dataset_names(dataset, kinds)
+    if dataset in names:
+        return str(dataset)
     if len(names) > 1:
-        raise InputError(f"{' and '.join(names)} share a number. Renumber all but one of them.")
-    if not names or ("_" in str(dataset) and dataset != names[0]):
+        raise InputError(f"{' and '.join(names)} share a number. Give the name, or renumber.")
+    if not names or "_" in str(dataset):
         raise InputError(
-            f"{nnunet_folder('raw')} has no data set {dataset}. Check -d and the path."
+            f"{nnunet_folder(kinds[0])} has no data set {dataset}. Check its number and the path."
         )
     return names[0]

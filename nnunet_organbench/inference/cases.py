@@ -1,96 +1,118 @@
 """Predicting preprocessed cases, with their export running beside the network."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
-from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
-from torch import nn
 
+from nnunet_organbench.engine import is_fast
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.devices import ready_for
 from nnunet_organbench.inference.export import Case, Export
+from nnunet_organbench.inference.model import TrainedModel
 from nnunet_organbench.inference.window import SlidingWindow
 
-# The network waits when export is this many slabs behind.
-_BACKLOG = 32
+# The network waits when export is this many steps behind.
+_BACKLOG = 64
+
+
+class Window(Protocol):
+    """Our sliding window or nnU-Net's."""
+
+    device: torch.device
+
+    def slabs(
+        self, image: np.ndarray, advance: Callable[[float], object]
+    ) -> Iterator[torch.Tensor]: ...
+
+
+def open_window(
+    model: TrainedModel,
+    device: torch.device,
+    *,
+    step: float = 0.5,
+    sum_on_device: bool = True,
+    batch_size: int | None = None,
+) -> Window:
+    """Return the window that the engine chooses. nnU-Net's takes one patch at a time."""
+    if not is_fast(device.type):
+        from nnunet_organbench.inference.stock import StockWindow  # seconds to import
+
+        return StockWindow(model, device, step=step, sum_on_device=sum_on_device)
+    networks = []
+    for weights in model.weights.values():
+        model.network.load_state_dict(weights)
+        networks.append(ready_for(device, model.network))
+    return SlidingWindow(
+        networks,
+        model.configuration.patch_size,
+        model.labels.num_segmentation_heads,
+        device,
+        mirror_axes=model.mirror_axes,
+        step=step,
+        batch_size=batch_size,
+        sum_on_device=sum_on_device,
+    )
 
 
 def predict_cases(
-    networks: nn.Module | Sequence[nn.Module],
-    plans: PlansManager,
-    configuration: ConfigurationManager,
-    dataset_json: dict[str, Any],
-    mirror_axes: Sequence[int] | None,
-    device: torch.device,
-    cases: Iterable[tuple[Any, dict[str, Any], Path | str]],
+    model: TrainedModel,
+    window: Window,
+    cases: Iterable[Case],
+    advance: Callable[[float], object],
     *,
-    save_probabilities: bool = False,
-    step_size: float = 0.5,
-    sum_on_device: bool = True,
-    workers: int = 3,
-) -> list[Path]:
-    """Write the label maps of preprocessed cases, and return their paths.
+    save_probabilities: bool,
+    workers: int,
+) -> None:
+    """Write the label maps of preprocessed cases.
 
     Args:
-        networks: One, or an ensemble: not wrapped by DDP or `torch.compile`, and with deep
-            supervision off. They are copied, and stay as they are.
-        cases: Each is an image (NumPy or Blosc2), its properties, and a path without ending.
+        advance: Is told of the progress, in cases.
         workers: Threads that resample and write.
 
     Raises:
         InputError: For the cases that could not be predicted, once the others are written.
     """
-    members = [networks] if isinstance(networks, nn.Module) else networks
-    window = SlidingWindow(
-        [ready_for(device, network) for network in members],
-        configuration.patch_size,
-        plans.get_label_manager(dataset_json).num_segmentation_heads,
-        device,
-        mirror_axes=mirror_axes or (),
-        step=step_size,
-        sum_on_device=sum_on_device,
-    )
     faults: list[str] = []
-    written: list[Future[Path]] = []
+    written: list[Future[None]] = []
+
+    def defer(steps: list[Future[None]], step: Callable[[], None]) -> None:
+        if len(steps) >= _BACKLOG:
+            steps[-_BACKLOG].result()
+        steps.append(pool.submit(step))
+
+    def finish(name: str, export: Export, steps: list[Future[None]]) -> None:
+        try:
+            for step in steps:  # all were queued earlier, so this cannot wait on itself
+                step.result()
+            export.write()
+        except InputError as error:
+            faults.append(f"{name}: {error}")
+
     with ThreadPoolExecutor(workers) as pool:
-        for case in map(Case._make, cases):
-            export = Export(
-                case, plans, configuration, dataset_json, probabilities=save_probabilities
-            )
+        for case in cases:
+            name = Path(case.output).name
+            export = Export(case, model, probabilities=save_probabilities)
+            steps: list[Future[None]] = []
             try:
-                steps = _start(pool, export.steps(window.slabs(np.asarray(case.image[:]))))
+                export.fill(window.slabs(case.image, advance), partial(defer, steps))
             except InputError as error:
-                faults.append(f"{Path(case.output).name}: {error}")
+                faults.append(f"{name}: {error}")
                 continue
             except torch.OutOfMemoryError as error:
                 raise InputError(
-                    f"{device} ran out of memory on one patch of {Path(case.output).name}. Free "
-                    "some, or use --not_on_device or fewer folds."
+                    f"{window.device} ran out of memory on one patch of {name}. Free some, or "
+                    "use --not_on_device or fewer folds."
                 ) from error
             if len(written) >= workers:
                 written[-workers].result()  # a full disk stops the run here
-            written.append(pool.submit(_finish, export, steps))
+            written.append(pool.submit(finish, name, export, steps))
             del case, export  # before the next case is read
-    paths = [each.result() for each in written]
+    for each in written:
+        each.result()
     if faults:
-        raise InputError("\n".join(faults))
-    return paths
-
-
-def _start(pool: ThreadPoolExecutor, steps: Iterable[Callable[[], None]]) -> list[Future[None]]:
-    started: list[Future[None]] = []
-    for step in steps:
-        if len(started) >= _BACKLOG:
-            started[-_BACKLOG].result()
-        started.append(pool.submit(step))
-    return started
-
-
-def _finish(export: Export, steps: list[Future[None]]) -> Path:
-    for step in steps:  # all were queued earlier, so this cannot wait on itself
-        step.result()
-    return export.write()
+        raise InputError("\n".join(sorted(faults)))

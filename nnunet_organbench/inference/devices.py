@@ -7,12 +7,15 @@ import torch
 from torch import nn
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.inference.layout import is_depthwise, to_channels_last
+from nnunet_organbench.networks.unet_blocks import accelerate_stock
 
-# One patch's mirrorings. Twice as many would pass the 2³¹ values that cuDNN can index.
+# One patch's mirrorings.
 LARGEST_BATCH = 8
 # A first guess at a forward pass's memory. The batch is halved if that was too little.
 _CUDA_BYTES_PER_VOXEL = 1000
+# However large the card: two published patches fill it with work. So a whole-body scan stays within
+# 12 GB, and a layer of up to 357 channels within the 2³¹ values that cuDNN can index.
+_CUDA_BATCH_VOXELS = 6_000_000
 # On the CPU, torch convolves a lone small patch by a slow path. Large ones gain nothing together.
 _CPU_BATCH_VOXELS = 2**18
 
@@ -33,7 +36,8 @@ def ready_for(device: torch.device, network: nn.Module) -> nn.Module:
     network = copy.deepcopy(network).eval().to(device)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
-    return to_channels_last(network) if device.type == "cpu" else network
+    accelerate_stock(network)
+    return network
 
 
 def autocast(device: torch.device) -> AbstractContextManager[object]:
@@ -43,9 +47,9 @@ def autocast(device: torch.device) -> AbstractContextManager[object]:
 
 def batch_size(device: torch.device, network: nn.Module, patch_voxels: int) -> int:
     """Return a power of two, so that batches divide the mirrorings evenly."""
-    voxels = 0 if is_depthwise(network) else _CPU_BATCH_VOXELS
+    voxels = _CPU_BATCH_VOXELS
     if device.type == "cuda":
-        voxels = _free_bytes(device) // 2 // _CUDA_BYTES_PER_VOXEL
+        voxels = min(_CUDA_BATCH_VOXELS, _free_bytes(device) // 2 // _CUDA_BYTES_PER_VOXEL)
     return min(LARGEST_BATCH, 1 << max(0, (voxels // patch_voxels).bit_length() - 1))
 
 
@@ -55,5 +59,6 @@ def has_room(device: torch.device, size_bytes: int) -> bool:
 
 
 def _free_bytes(device: torch.device) -> int:
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0]
+    """Count what torch has cached as free. Giving it back would make the GPU wait."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

@@ -1,18 +1,24 @@
-"""From slabs of logits to a label map on the image's own grid."""
+"""From slabs of logits to a label map on the image's own grid.
+
+The logits are resampled on the device that they lie on, so a GPU sends back only the labels.
+"""
 
 import pickle
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
+import torch
+from torch import Tensor
 
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import replacing, write_bytes
-from nnunet_organbench.inference.window import SLAB_VALUES
-from nnunet_organbench.resampling.resampler import planned_resampler, resize
+from nnunet_organbench.inference.model import TrainedModel
+from nnunet_organbench.inference.window import NOT_FINITE, SLAB_VALUES
+from nnunet_organbench.resampling.resampler import planned_resampler
 from nnunet_organbench.resampling.taps import Taps, nearest_taps
 
 
@@ -22,7 +28,7 @@ class Case(NamedTuple):
     `output` has no file ending.
     """
 
-    image: Any
+    image: np.ndarray
     properties: dict[str, Any]
     output: Path | str
 
@@ -36,20 +42,11 @@ def output_files(output: Path | str, ending: str, *, probabilities: bool) -> lis
 class Export:
     """One case's results, filled in slab by slab and then written."""
 
-    def __init__(
-        self,
-        case: Case,
-        plans: PlansManager,
-        configuration: ConfigurationManager,
-        dataset_json: dict[str, Any],
-        *,
-        probabilities: bool,
-    ) -> None:
-        self._plans, self._configuration, self._properties = plans, configuration, case.properties
-        self._shape = case.image.shape[1:]
-        self._manager = manager = plans.get_label_manager(dataset_json)
-        ending = dataset_json["file_ending"]
-        self._files = output_files(case.output, ending, probabilities=probabilities)
+    def __init__(self, case: Case, model: TrainedModel, *, probabilities: bool) -> None:
+        self._plans, self._configuration = model.plans, model.configuration
+        self._properties, self._shape = case.properties, case.image.shape[1:]
+        self._manager = manager = model.labels
+        self._files = output_files(case.output, model.ending, probabilities=probabilities)
         whole = case.properties["shape_before_cropping"]
         self._box = tuple(slice(*ends) for ends in case.properties["bbox_used_for_cropping"])
         highest = max(*manager.all_labels, *manager.regions_class_order or [0])
@@ -59,8 +56,12 @@ class Export:
             self.probabilities = np.zeros((manager.num_segmentation_heads, *whole), np.float32)
             self.probabilities[0] = not manager.has_regions  # what was cropped is background
 
-    def steps(self, slabs: Iterable[np.ndarray]) -> Iterator[Callable[[], None]]:
-        """Yield the work that the slabs so far make possible. Steps may run in any order."""
+    def fill(self, slabs: Iterable[Tensor], defer: Callable[[Callable[[], None]], object]) -> None:
+        """Resample slabs `(classes, z, Y, X)` as they come.
+
+        Args:
+            defer: Is given the work on slabs that lie in RAM, and may do it in any order.
+        """
         new_shape = self._properties["shape_after_cropping_and_before_resampling"]
         spacing = [self._properties["spacing"][axis] for axis in self._plans.transpose_forward]
         grids = new_shape, self._configuration.spacing, spacing
@@ -68,33 +69,43 @@ class Export:
         if resampler and resampler.order <= 1 and not resampler.is_seg:
             along_z, *in_plane = resampler.taps(self._shape, *grids)
         else:
-            whole = np.moveaxis(np.concatenate(list(slabs)), -1, 0)
-            slabs = [
-                np.moveaxis(self._configuration.resampling_fn_probabilities(whole, *grids), 0, -1)
-            ]
+            whole = torch.cat([slab.cpu() for slab in slabs], dim=1).contiguous()
+            resampled = self._configuration.resampling_fn_probabilities(whole, *grids)
+            slabs = [torch.as_tensor(resampled)]
             along_z, *in_plane = map(nearest_taps, new_shape, new_shape)
         slice_values = new_shape[1] * new_shape[2] * self._manager.num_segmentation_heads
         depth = max(1, SLAB_VALUES // slice_values)
 
-        held: list[np.ndarray] = []  # the slices from `offset` on, which are still needed
+        held: list[Tensor] = []  # the slices `(1, classes, Y, X)` from `offset` on, still needed
         offset = done = 0
         for slab in slabs:
-            held.extend(slab)
+            held.extend(slab.movedim(1, 0).split(1))
             ready = int(np.searchsorted(along_z.ends, offset + len(held), side="right"))
             for start in range(done, ready, depth):
                 new = slice(start, min(start + depth, ready))
                 first, end = along_z.first[start], along_z.ends[new.stop - 1]
                 taps = [along_z.part(new, first), *in_plane]
-                yield partial(self._fill, new, held[first - offset : end - offset], taps)
+                step = partial(self._fill, new, held[first - offset : end - offset], taps)
+                if slab.is_cpu:
+                    defer(step)
+                else:  # a backlog would keep its slabs on the GPU
+                    step()
             done = ready
             spent = min([len(held), *along_z.first[done : done + 1] - offset])
             held, offset = held[spent:], offset + spent
 
-    def _fill(self, new: slice, slices: list[np.ndarray], taps: list[Taps]) -> None:
-        logits = np.moveaxis(resize(np.stack(slices), taps), -1, 0)
-        self.labels[self._box][new] = self._manager.convert_logits_to_segmentation(logits)
+    @torch.inference_mode()
+    def _fill(self, new: slice, slices: list[Tensor], taps: list[Taps]) -> None:
+        logits = _resize(slices, *taps).movedim(1, 0)
+        if not logits.sum().isfinite():
+            raise InputError(NOT_FINITE)
+        if self._manager.has_regions:
+            labels = self._manager.convert_logits_to_segmentation(logits)
+        else:  # nnU-Net's argmax goes through NumPy
+            labels = logits.movedim(0, -1).max(-1).indices.short()
+        self.labels[self._box][new] = labels.cpu().numpy()
         if self.probabilities is not None:
-            probabilities = self._manager.apply_inference_nonlin(logits).numpy()
+            probabilities = self._manager.apply_inference_nonlin(logits).cpu().numpy()
             self.probabilities[:, *self._box][:, new] = probabilities
 
     def write(self) -> Path:
@@ -110,6 +121,22 @@ class Export:
             writer = self._plans.image_reader_writer_class()
             writer.write_seg(self.labels.transpose(axes), str(path), self._properties)
         return label_map
+
+
+def _resize(slices: list[Tensor], along_z: Taps, *in_plane: Taps) -> Tensor:
+    """Resize to `(z, classes, Y, X)` in float32, by taps that are nearest or linear."""
+    planes = [
+        slices[at].float().lerp(slices[at + 1].float(), weights[1])
+        if len(weights) > 1
+        else slices[at]
+        for at, weights in zip(along_z.first.tolist(), along_z.weights.tolist(), strict=True)
+    ]
+    logits = (torch.cat(planes) if len(planes) > 1 else planes[0]).float()
+    for axis, taps in enumerate(in_plane, start=2):
+        if taps.weights.shape[1] == 1 and len(taps.first) != logits.shape[axis]:
+            logits = logits.index_select(axis, torch.from_numpy(taps.first).to(logits.device))
+    size = [len(taps.first) for taps in in_plane]
+    return torch.nn.functional.interpolate(logits, size, mode="bilinear")
 
 
 def _save_probabilities(probabilities: np.ndarray, path: Path) -> None:

@@ -1,24 +1,26 @@
 """A trained model's folder: its plans, its folds and their weights."""
 
-import copy
 import pickle
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from nnunetv2.utilities.label_handling.label_handling import LabelManager
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
-from torch import nn
+from torch import Tensor, nn
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
-from nnunet_organbench.planning.architectures import find_trainer
+from nnunet_organbench.files import digest, read_json
+from nnunet_organbench.planning.architectures import BY_TRAINER, find_trainer, planned_network
+from nnunet_organbench.planning.overrides import PLANS_KEY
 from nnunet_organbench.volumes.formats import SUFFIXES
-from nnunet_organbench.workspace import dataset_prefix, nnunet_folder
+from nnunet_organbench.workspace import dataset_name, nnunet_folder
 
 # nnU-Net's checkpoints log losses as NumPy numbers. Rebuilding these runs no code from the file.
 _NUMPY_MAKERS = {
@@ -50,36 +52,48 @@ class NotCovered(InputError):
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """What prediction needs of a model. `networks` has one for each of `folds`."""
+    """What prediction needs of a model.
+
+    Attributes:
+        network: With deep supervision off. Prediction loads each fold's weights into it.
+        weights: By the fold's name.
+    """
 
     plans: PlansManager
     configuration: ConfigurationManager
     dataset_json: dict[str, Any]
     mirror_axes: tuple[int, ...]
-    folds: list[str]
-    networks: list[nn.Module]
+    network: nn.Module
+    weights: Mapping[str, Mapping[str, Tensor]]
+
+    @cached_property
+    def labels(self) -> LabelManager:
+        return self.plans.get_label_manager(self.dataset_json)
+
+    @property
+    def ending(self) -> str:
+        return self.dataset_json["file_ending"]
+
+    def weights_digest(self) -> str:
+        """Identify the weights by the start of each tensor, which every training step moves."""
+        tensors = (t for fold in sorted(self.weights) for t in self.weights[fold].values())
+        starts = (t.flatten()[:256].float().cpu().numpy() for t in tensors if torch.is_tensor(t))
+        return digest(b"".join(map(np.ndarray.tobytes, starts)))
 
 
 def model_folder(dataset: int | str, trainer: str, plans: str, configuration: str) -> Path:
     """Find a model in `nnUNet_results`. The other two folders need not exist."""
-    results, name = nnunet_folder("results"), f"{trainer}__{plans}__{configuration}"
-    datasets = [
-        path
-        for path in sorted(results.glob(f"{dataset_prefix(dataset)}*"))
-        if path.is_dir() and ("_" not in str(dataset) or path.name == dataset)
-    ]
-    if len(datasets) != 1:
-        found = " and ".join(path.name for path in datasets) or "no data set"
-        raise InputError(f"{results} has {found} for -d {dataset}. Give one of its folders' names.")
-    if not (datasets[0] / name).is_dir():
-        models = [path.name.split("__") for path in sorted(datasets[0].glob("*__*__*"))]
+    parent = nnunet_folder("results") / dataset_name(dataset, ["results"])
+    name = f"{trainer}__{plans}__{configuration}"
+    if not (parent / name).is_dir():
+        models = [path.name.split("__") for path in sorted(parent.glob("*__*__*"))]
         choices = "".join(f"\n  -tr {m[0]} -p {m[1]} -c {m[2]}" for m in models) or " none"
-        raise InputError(f"{datasets[0]} has no model {name}. Its models are:{choices}")
-    return datasets[0] / name
+        raise InputError(f"{parent} has no model {name}. Its models are:{choices}")
+    return parent / name
 
 
 def load_model(folder: Path, folds: Sequence[int | str] | None, checkpoint: str) -> TrainedModel:
-    """Build a network for each fold, on the CPU."""
+    """Read a model. Its network is on the CPU."""
     if not (folder / "plans.json").is_file():
         raise InputError(f"{folder} has no plans.json. Give the folder that holds fold_0.")
     plans, description = (
@@ -94,30 +108,11 @@ def load_model(folder: Path, folds: Sequence[int | str] | None, checkpoint: str)
     files = [folder / f"fold_{name}" / checkpoint for name in names]
     saved = [_read_checkpoint(file) for file in files]
     configuration = plans.get_configuration(saved[0]["init_args"]["configuration"])
-    if len(configuration.patch_size) != 3:
-        raise NotCovered(folder, "is a 2-D model")
-    if configuration.previous_stage_name:
-        raise NotCovered(folder, "is a cascade's second stage", " -prev_stage_predictions FOLDER")
-    if description["file_ending"] not in SUFFIXES:
-        raise NotCovered(folder, f"reads {description['file_ending']} files")
-    if (trainer := find_trainer(saved[0]["trainer_name"])) is None:
-        raise InputError(
-            f"{files[0]} was trained by {saved[0]['trainer_name']}, which is not installed. Add "
-            "the folder that holds it to nnUNet_extTrainer."
-        )
-    build = trainer.build_network_architecture
-    if "plans_manager" not in signature(build).parameters:
-        raise NotCovered(folder, "has a trainer written for an older nnU-Net")
-    classes = plans.get_label_manager(description).num_segmentation_heads
-    blank = build(
-        plans,
-        configuration,
-        len(channel_names(description)),
-        classes,
-        enable_deep_supervision=False,
-    )
-    networks = [copy.deepcopy(blank) for _ in files]
-    for network, file, content in zip(networks, files, saved, strict=True):
+    if reason := not_covered(configuration, description):
+        cascade = " -prev_stage_predictions FOLDER" * bool(configuration.previous_stage_name)
+        raise NotCovered(folder, reason, cascade)
+    network = _blank_network(folder, saved[0]["trainer_name"], plans, configuration, description)
+    for file, content in zip(files, saved, strict=True):
         try:
             network.load_state_dict(content["network_weights"])
         except RuntimeError as error:
@@ -126,12 +121,49 @@ def load_model(folder: Path, folds: Sequence[int | str] | None, checkpoint: str)
                 "the plans.json and dataset.json that it was trained with."
             ) from error
     mirror_axes = tuple(saved[0].get("inference_allowed_mirroring_axes") or ())
-    return TrainedModel(plans, configuration, description, mirror_axes, names, networks)
+    weights = {name: each["network_weights"] for name, each in zip(names, saved, strict=True)}
+    return TrainedModel(plans, configuration, description, mirror_axes, network, weights)
+
+
+def not_covered(configuration: ConfigurationManager, dataset_json: dict[str, Any]) -> str | None:
+    """Say what keeps us from predicting with a model, if anything does."""
+    if len(configuration.patch_size) != 3:
+        return "is a 2-D model"
+    if configuration.previous_stage_name:
+        return "is a cascade's second stage"
+    ending = dataset_json["file_ending"]
+    return None if ending in SUFFIXES else f"reads {ending} files"
 
 
 def channel_names(dataset_json: dict[str, Any]) -> dict[str, str]:
     """Return the input channels, which older data sets call `modality`."""
     return dataset_json.get("modality") or dataset_json["channel_names"]
+
+
+def _blank_network(
+    folder: Path,
+    name: str,
+    plans: PlansManager,
+    configuration: ConfigurationManager,
+    dataset_json: dict[str, Any],
+) -> nn.Module:
+    classes = plans.get_label_manager(dataset_json).num_segmentation_heads
+    channels = len(channel_names(dataset_json)), classes
+    # nnU-Net's search imports every trainer, which takes longer than a GPU needs for a small case.
+    if name in BY_TRAINER and PLANS_KEY in plans.plans:
+        grid = configuration.configuration
+        network = planned_network(plans.plans, grid, *channels, name, BY_TRAINER[name])
+        network.deep_supervision = False
+        return network
+    if (trainer := find_trainer(name)) is None:
+        raise InputError(
+            f"{folder} was trained by {name}, which is not installed. Add the folder that holds "
+            "it to nnUNet_extTrainer."
+        )
+    build = trainer.build_network_architecture
+    if "plans_manager" not in signature(build).parameters:
+        raise NotCovered(folder, "has a trainer written for an older nnU-Net")
+    return build(plans, configuration, *channels, enable_deep_supervision=False)
 
 
 def _trained_folds(folder: Path, checkpoint: str) -> list[str]:

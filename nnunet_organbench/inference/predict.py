@@ -3,14 +3,13 @@
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import torch
-from rich.console import Console
-from rich.progress import track
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.inference.cases import predict_cases
+from nnunet_organbench.inference.cases import open_window, predict_cases
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.export import output_files
 from nnunet_organbench.inference.images import find_cases, preprocessed
@@ -21,6 +20,8 @@ from nnunet_organbench.inference.outputs import (
     refuse_overwriting,
     remove_leftovers,
 )
+from nnunet_organbench.progress import progress as showing_progress
+from nnunet_organbench.wording import count
 from nnunet_organbench.workspace import require_supported_nnunet
 
 
@@ -69,7 +70,8 @@ def predict(
     images, out, model = (Path(path).expanduser().absolute() for path in (images, out, model))
     device = find_device(device)
     trained = load_model(model, [folds] if isinstance(folds, int | str) else folds, checkpoint)
-    ending = trained.dataset_json["file_ending"]
+    trained = trained if mirroring else replace(trained, mirror_axes=())
+    ending = trained.ending
     found, faults = find_cases(images, ending)
     part = list(found)[part_id::num_parts]
     files = {
@@ -80,8 +82,9 @@ def predict(
     done = {name for name in part if continue_prediction and all(map(Path.is_file, files[name]))}
     settings = {
         "model": "/".join(model.resolve().parts[-2:]),
-        "folds": sorted(trained.folds),
+        "folds": sorted(trained.weights),
         "checkpoint": checkpoint,
+        "weights": trained.weights_digest(),
         "step_size": step_size,
         "mirroring": mirroring,
     }
@@ -100,31 +103,28 @@ def predict(
 
     todo = {out / name: found[name] for name in part if name not in done}
     print(
-        f"Predicting {len(todo)} of {len(found)} cases on {device} with {model.name}, "
-        f"fold{'s' * (len(trained.folds) > 1)} {', '.join(trained.folds)} ({checkpoint})",
+        f"Predicting {len(todo)} of {count(len(found), 'case')} on {device} with {model.name}, "
+        f"fold{'s' * (len(trained.weights) > 1)} {', '.join(trained.weights)} ({checkpoint})",
         flush=True,
     )
 
     def pass_over(fault: str) -> None:
         faults.append(fault)
         print(f"Skipped: {fault}", file=sys.stderr)
+        advance(1)
 
-    with closing(preprocessed(trained, todo, pass_over, workers=preprocessing_workers)) as cases:
-        console = Console(stderr=True)
+    with (
+        closing(preprocessed(trained, todo, pass_over, workers=preprocessing_workers)) as cases,
+        showing_progress("Predicting", len(todo) * progress) as advance,
+    ):
+        window = open_window(trained, device, step=step_size, sum_on_device=sum_on_device)
         try:
             predict_cases(
-                trained.networks,
-                trained.plans,
-                trained.configuration,
-                trained.dataset_json,
-                trained.mirror_axes if mirroring else None,
-                device,
-                track(cases, "Predicting", len(todo), console=console, transient=True)
-                if progress
-                else cases,
+                trained,
+                window,
+                cases,
+                advance,
                 save_probabilities=save_probabilities,
-                step_size=step_size,
-                sum_on_device=sum_on_device,
                 workers=max(1, export_workers),
             )
         except InputError as error:

@@ -14,13 +14,14 @@ import torch
 from nnunetv2.experiment_planning.experiment_planners.network_topology import (
     get_pool_and_conv_props,
 )
-from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
+from nnunet_organbench.engine import is_fast
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, write_bytes
-from nnunet_organbench.inference.devices import find_device, ready_for
-from nnunet_organbench.inference.model import channel_names
-from nnunet_organbench.inference.window import SlidingWindow
+from nnunet_organbench.inference.cases import open_window
+from nnunet_organbench.inference.devices import find_device
+from nnunet_organbench.inference.model import TrainedModel, channel_names
 from nnunet_organbench.networks.base import Geometry
 from nnunet_organbench.networks.cost import build_weightless, count_parameters, gflops
 from nnunet_organbench.networks.table import ARCHITECTURES
@@ -33,6 +34,7 @@ from nnunet_organbench.planning.overrides import (
     read_overrides,
     stored_overrides,
 )
+from nnunet_organbench.progress import progress
 from nnunet_organbench.sheets import csv_bytes
 from nnunet_organbench.workspace import dataset_name, nnunet_folder
 
@@ -108,15 +110,14 @@ def profile(
             "volume": "×".join(map(str, workload.volume)),
         }
         if timed_on is not None:
-            print(f"Timing {architecture.label}", file=sys.stderr)
             network = architecture.build(workload.geometry, options, overrides.recipe.precision)
             network.deep_supervision = False
             try:
-                row |= _measure(network, workload, timed_on, repeats)
+                row |= _measure(architecture.label, network, workload, timed_on, repeats)
             except torch.OutOfMemoryError:
                 print(f"{architecture.label} does not fit on {timed_on}.", file=sys.stderr)
         rows.append(row)
-    table = pd.DataFrame(rows, columns=COLUMNS)
+    table = pd.DataFrame(rows, columns=COLUMNS).astype({"peak_memory_gb": float})
     if out is not None:
         write_bytes(Path(out).expanduser(), csv_bytes(table))
     return table
@@ -152,38 +153,46 @@ def _planned(dataset: int | str, name: str) -> tuple[Overrides, str, dict[str, _
 
 
 def _measure(
-    network: torch.nn.Module, workload: _Workload, device: torch.device, repeats: int
+    label: str, network: torch.nn.Module, workload: _Workload, device: torch.device, repeats: int
 ) -> dict[str, Any]:
     """Time the sliding window over noise, after one pass that warms a GPU up."""
     geometry, on_cuda = workload.geometry, device.type == "cuda"
-    networks = [ready_for(device, network)]
-    window = SlidingWindow(
-        networks, geometry.patch_size, geometry.classes, device, batch_size=BATCH_SIZE
-    )
+    window = open_window(_untrained(network, geometry), device, batch_size=BATCH_SIZE)
     shape = (geometry.input_channels, *workload.volume)
     image = np.random.default_rng(0).standard_normal(shape, np.float32)
+    warm_ups = int(device.type != "cpu")
 
     def one_pass() -> float:
         start = time.perf_counter()
-        for _ in window.slabs(image):  # each slab's copy to RAM waits for the GPU
-            pass
+        for slab in window.slabs(image, advance):
+            slab[0, 0, 0, 0].item()  # waits for the GPU
         return time.perf_counter() - start
 
+    with progress(f"Timing {label}", warm_ups + repeats) as advance:
+        if warm_ups:
+            one_pass()
+        if on_cuda:
+            torch.cuda.reset_peak_memory_stats(device)
+        seconds = round(statistics.median(one_pass() for _ in range(repeats)), 4)
+    peak_gb = round(torch.cuda.max_memory_allocated(device) / 1e9, 3) if on_cuda else None
+    engine = "" if is_fast(device.type) else ", stock engine"
+    return {"seconds": seconds, "peak_memory_gb": peak_gb, "device": _name(device) + engine}
+
+
+def _untrained(network: torch.nn.Module, geometry: Geometry) -> TrainedModel:
+    """Describe a network to a window, which reads only the patch and the number of labels."""
+    return TrainedModel(
+        PlansManager({"label_manager": "LabelManager"}),
+        ConfigurationManager({"architecture": None, "patch_size": geometry.patch_size}),
+        {"labels": {"background": 0} | {str(n): n for n in range(1, geometry.classes)}},
+        mirror_axes=(),
+        network=network,
+        weights={"all": network.state_dict()},
+    )
+
+
+def _name(device: torch.device) -> str:
     if device.type != "cpu":
-        one_pass()
-    if on_cuda:
-        torch.cuda.reset_peak_memory_stats(device)
-    seconds = round(statistics.median(one_pass() for _ in range(repeats)), 4)
-    if on_cuda:
-        peak_gb = round(torch.cuda.max_memory_allocated(device) / 1e9, 3)
-        return {
-            "seconds": seconds,
-            "peak_memory_gb": peak_gb,
-            "device": torch.cuda.get_device_name(device),
-        }
-    return {"seconds": seconds, "device": _cpu_name() if device.type == "cpu" else "Apple MPS"}
-
-
-def _cpu_name() -> str:
+        return torch.cuda.get_device_name(device) if device.type == "cuda" else "Apple MPS"
     about = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     return f"{about.get('cpu_name') or 'CPU'}, {torch.get_num_threads()} thread(s)"

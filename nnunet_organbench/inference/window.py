@@ -4,8 +4,10 @@ Only one row of patches is held at a time, so memory does not grow with the volu
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import combinations, groupby, product
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -16,10 +18,13 @@ from nnunetv2.inference.sliding_window_prediction import (
 )
 from torch import Tensor, nn
 
-from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference import devices
 
-SLAB_VALUES = 2**23
+SLAB_VALUES = 2**22
+NOT_FINITE = (
+    "the network's output is not finite. Look for NaN or infinite voxels in the image; if there "
+    "are none, try another checkpoint."
+)
 # A patch's place within its row, and the axes along which it is mirrored.
 View = tuple[tuple[slice, ...], tuple[int, ...]]
 
@@ -60,8 +65,14 @@ class SlidingWindow:
         ).float()
 
     @torch.inference_mode()
-    def slabs(self, image: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield the logits of an image `(C, Z, Y, X)` as consecutive slabs `(z, Y, X, classes)`."""
+    def slabs(self, image: np.ndarray, advance: Callable[[float], object]) -> Iterator[Tensor]:
+        """Yield the logits of an image `(C, Z, Y, X)` as consecutive slabs `(classes, z, Y, X)`.
+
+        They lie where they were added up, channels last. Nothing here waits for a GPU within a row.
+
+        Args:
+            advance: Is given each patch's share of the image, once that patch is done.
+        """
         image, (_, inside, *in_plane) = pad_nd_image(image, self.patch_size, return_slicer=True)
         rows, *corners = compute_steps_for_sliding_window(
             image.shape[1:], self.patch_size, self.step
@@ -77,16 +88,18 @@ class SlidingWindow:
 
         for top, next_top in zip(rows, [*rows[1:], image.shape[1]], strict=True):
             row = torch.tensor(image[:, top : top + depth], dtype=torch.float32, device=self.device)
-            for place, logits in self._forward(row, [*product(places, self._mirrorings)]):
+            views = self._forward(row, [*product(places, self._mirrorings)])
+            for place, mirrored in groupby(views, itemgetter(0)):
+                logits = reduce(_add, map(itemgetter(1), mirrored))
                 total[place].addcmul_(logits.movedim(0, -1).to(total.device), gaussian)
-            for place in places:
                 weight[place].add_(gaussian, alpha=len(self.networks) * len(self._mirrorings))
+                advance(1 / (len(rows) * len(places)))
             stop = min(next_top, inside.stop) - top
             for start in range(max(inside.start - top, 0), stop, slab_depth):
                 box = (slice(start, min(start + slab_depth, stop)), *in_plane)
-                yield _finite(total[box] / weight[box]).cpu().numpy()
+                yield (total[box] / weight[box]).movedim(-1, 0)
             for sums in (total, weight):
-                _advance(sums, next_top - top)
+                _shift(sums, next_top - top)
 
     def _forward(self, row: Tensor, views: list[View]) -> Iterator[tuple[tuple, Tensor]]:
         """Yield each view's place, and its logits summed over the networks and mirrored back."""
@@ -106,23 +119,17 @@ class SlidingWindow:
     def _batch_logits(self, row: Tensor, batch: list[View]) -> list[Tensor]:
         patches = torch.stack([row[:, *place].flip(axes) for place, axes in batch])
         with devices.autocast(self.device):
-            logits = self.networks[0](patches).float()
-            for network in self.networks[1:]:
-                logits += network(patches)
+            logits = reduce(_add, (network(patches) for network in self.networks))
         return [one.flip(axes) for one, (_, axes) in zip(logits, batch, strict=True)]
 
 
-def _advance(sums: Tensor, slices: int) -> None:
+def _add(total: Tensor, more: Tensor) -> Tensor:
+    """Add in float32, in place once the total is that."""
+    return total.float().add_(more)
+
+
+def _shift(sums: Tensor, slices: int) -> None:
     """Drop the first slices and append zeros, without a second copy."""
     for z in range(len(sums) - slices):
         sums[z] = sums[z + slices]
     sums[-slices:] = 0
-
-
-def _finite(logits: Tensor) -> Tensor:
-    if not logits.sum().isfinite():
-        raise InputError(
-            "the network's output is not finite. Look for NaN or infinite voxels in the image; "
-            "if there are none, try another checkpoint."
-        )
-    return logits

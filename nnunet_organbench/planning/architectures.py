@@ -9,12 +9,12 @@ from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.networks.base import Geometry
+from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
 from nnunet_organbench.networks.table import ARCHITECTURES, Architecture
 from nnunet_organbench.planning.overrides import ISOTROPIC, Overrides, stored_overrides
 from nnunet_organbench.settings import Settings, check_settings
 
-_BY_TRAINER = {architecture.trainer: architecture for architecture in ARCHITECTURES.values()}
+BY_TRAINER = {architecture.trainer: architecture for architecture in ARCHITECTURES.values()}
 
 
 def find_trainer(name: str) -> Any:
@@ -30,7 +30,7 @@ def find_trainer(name: str) -> Any:
 
 def find_architecture(name: str) -> tuple[str, Architecture]:
     """Return the trainer's name and architecture, for one of our keys or any trainer's name."""
-    if architecture := ARCHITECTURES.get(name) or _BY_TRAINER.get(name):
+    if architecture := ARCHITECTURES.get(name) or BY_TRAINER.get(name):
         return architecture.trainer, architecture
     if (trainer := find_trainer(name)) is None:
         raise InputError(
@@ -58,8 +58,8 @@ def network_options(
 def stored_options(plans: dict[str, Any], trainer: str) -> Any:
     """Return what the plans set for this trainer's network, in a form that can be compared."""
     overrides = stored_overrides(plans)
-    if trainer in _BY_TRAINER:
-        return network_options(overrides, trainer, _BY_TRAINER[trainer], plans["plans_name"])
+    if trainer in BY_TRAINER:
+        return network_options(overrides, trainer, BY_TRAINER[trainer], plans["plans_name"])
     return overrides.networks.get(trainer, {})
 
 
@@ -84,6 +84,23 @@ def geometry_of(configuration: dict[str, Any], input_channels: int, classes: int
         patch_size=tuple(configuration["patch_size"]),
         strides=tuple(map(tuple, topology["strides"])),
         kernel_sizes=tuple(map(tuple, topology["kernel_sizes"])),
+    )
+
+
+def planned_network(
+    plans: dict[str, Any],
+    configuration: dict[str, Any],
+    input_channels: int,
+    classes: int,
+    trainer: str,
+    architecture: Architecture,
+) -> SegmentationNetwork:
+    """Build a trainer's network with the options and precision that the plans give it."""
+    overrides = stored_overrides(plans)
+    return architecture.build(
+        geometry_of(configuration, input_channels, classes),
+        network_options(overrides, trainer, architecture, plans["plans_name"]),
+        overrides.recipe.precision,
     )
 
 

@@ -11,6 +11,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from scipy.ndimage import gaussian_filter
 
 CPU = torch.device("cpu")
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DEFAULT = "resample_data_or_seg_to_shape"
 REGIONS = {
     "labels": {"background": 0, "whole": [1, 2, 3], "core": [2, 3], "tip": 3},
@@ -109,7 +110,7 @@ def write_images(folder, **cases):
 
 
 def stock_predict(images, out, model, folds=(0,), **options):
-    predictor = nnUNetPredictor(device=CPU, allow_tqdm=False, **options)
+    predictor = nnUNetPredictor(device=DEVICE, allow_tqdm=False, **options)
     predictor.initialize_from_trained_model_folder(str(model), folds)
     cases = {}
     for file in sorted(images.iterdir()):

@@ -14,9 +14,11 @@ from nnunetv2.inference.export_prediction import (
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench import predict
-from nnunet_organbench.inference import export
+from nnunet_organbench.inference import cases, export
+from nnunet_organbench.inference.model import TrainedModel
 from tests.inference.models import (
     DEFAULT,
+    DEVICE,
     REGIONS,
     agreement,
     blobs,
@@ -33,6 +35,11 @@ TORCH = {
     "resampling_fn_probabilities_kwargs": {"is_seg": False, "force_separate_z": None},
 }
 CUBIC = {"resampling_fn_probabilities": DEFAULT, "resampling_fn_probabilities_kwargs": {"order": 3}}
+
+
+@pytest.fixture(autouse=True)
+def fast_engine(monkeypatch):
+    monkeypatch.setenv("ORGANBENCH_ENGINE", "fast")
 
 
 def assert_same_files(ours, stock, name):
@@ -63,10 +70,10 @@ def test_a_stock_model_gives_nnunets_files(tmp_path, plans, labels, channels):
         "thick": ((30, 28, 5), (1, 1, 6)),
         "small": ((12, 10, 9), (1.5, 1.5, 1.5)),
     }
-    cases = {name: [blobs(*grid, seed) for seed in range(channels)] for name, grid in grids.items()}
-    images = write_images(tmp_path / "images", **cases)
+    files = {name: [blobs(*grid, seed) for seed in range(channels)] for name, grid in grids.items()}
+    images = write_images(tmp_path / "images", **files)
 
-    predict(images, tmp_path / "ours", model, device="cpu", save_probabilities=True)
+    predict(images, tmp_path / "ours", model, device=DEVICE, save_probabilities=True)
 
     stock = stock_predict(images, tmp_path / "stock", model, (0, 1))
     assert {f.name for f in (tmp_path / "ours").iterdir()} == {f.name for f in stock.iterdir()}
@@ -74,11 +81,28 @@ def test_a_stock_model_gives_nnunets_files(tmp_path, plans, labels, channels):
         assert_same_files(tmp_path / "ours", stock, name)
 
 
+@pytest.mark.parametrize(("labels", "mirroring"), [({}, True), (REGIONS, False)])
+def test_the_stock_engine_gives_nnunets_labels_to_the_corners(
+    tmp_path, monkeypatch, labels, mirroring
+):
+    monkeypatch.setenv("ORGANBENCH_ENGINE", "stock")
+    monkeypatch.delattr(cases, "SlidingWindow")
+    monkeypatch.delattr(cases, "ready_for")
+    model = write_model(tmp_path / "model", stock_plans(**TORCH), description() | labels, (0, 1))
+    images = write_images(tmp_path / "in", a=blobs(), b=blobs((30, 28, 5), (1, 1, 6)))
+
+    maps = predict(images, tmp_path / "ours", model, device=DEVICE, mirroring=mirroring)
+
+    stock = stock_predict(images, tmp_path / "stock", model, (0, 1), use_mirroring=mirroring)
+    for path in maps:
+        assert agreement(labels_of(path), labels_of(stock / path.name)) > 0.999
+
+
 def test_step_size_and_mirroring_are_nnunets(tmp_path):
     model, images = write_model(tmp_path / "model"), write_images(tmp_path / "in", case=blobs())
     options = {"step_size": 0.3, "mirroring": False, "save_probabilities": True}
 
-    predict(images, tmp_path / "ours", model, device="cpu", **options)
+    predict(images, tmp_path / "ours", model, device=DEVICE, **options)
 
     stock = stock_predict(images, tmp_path / "s", model, tile_step_size=0.3, use_mirroring=False)
     assert_same_files(tmp_path / "ours", stock, "case")
@@ -89,13 +113,13 @@ def test_all_48_orientations_give_one_result_on_the_images_own_grid(tmp_path):
         itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)
     )
     image = blobs((9, 8, 7))
-    cases = {f"c{n:02d}": image.as_reoriented(np.array(turn).T) for n, turn in enumerate(turns)}
-    images, model = write_images(tmp_path / "in", **cases), write_model(tmp_path / "model")
+    files = {f"c{n:02d}": image.as_reoriented(np.array(turn).T) for n, turn in enumerate(turns)}
+    images, model = write_images(tmp_path / "in", **files), write_model(tmp_path / "model")
 
-    maps = predict(images, tmp_path / "out", model, device="cpu", mirroring=False)
+    maps = predict(images, tmp_path / "out", model, device=DEVICE, mirroring=False)
 
     assert len(np.unique(labels_of(maps[0]))) > 1
-    for path, case in zip(maps, cases.values(), strict=True):
+    for path, case in zip(maps, files.values(), strict=True):
         np.testing.assert_allclose(nib.load(path).affine, case.affine, atol=1e-5)
         upright = nib.as_closest_canonical(nib.load(path))
         np.testing.assert_array_equal(upright.dataobj, labels_of(maps[0]))
@@ -108,7 +132,7 @@ def test_nrrd_keeps_its_geometry(tmp_path):
     (tmp_path / "in").mkdir()
     sitk.WriteImage(image, tmp_path / "in/a_0000.nrrd")
 
-    [path] = predict(tmp_path / "in", tmp_path / "out", model, device="cpu")
+    [path] = predict(tmp_path / "in", tmp_path / "out", model, device=DEVICE)
 
     ours = sitk.ReadImage(path)
     stock = sitk.ReadImage(stock_predict(tmp_path / "in", tmp_path / "stock", model) / "a.nrrd")
@@ -121,6 +145,7 @@ def test_export_is_nnunets_however_the_slabs_fall(changes, monkeypatch):
     rng = np.random.default_rng(0)
     plans = PlansManager(stock_plans(**changes))
     configuration = plans.get_configuration("3d_fullres")
+    model = TrainedModel(plans, configuration, description(), (), None, {})
     for _ in range(40):
         shape, new_shape = rng.integers(1, [30, 8, 8], (2, 3)).tolist()
         properties = {
@@ -131,12 +156,13 @@ def test_export_is_nnunets_however_the_slabs_fall(changes, monkeypatch):
         }
         logits = rng.standard_normal((4, *shape), np.float32)
         cuts = np.unique(rng.integers(1, 30, 6))
-        slabs = [s for s in np.split(np.moveaxis(logits, 0, -1), cuts) if len(s)]
+        slabs = [torch.tensor(s, device=DEVICE) for s in np.split(logits, cuts, 1) if s.size]
         monkeypatch.setattr(export, "SLAB_VALUES", rng.integers(1, 500))
         case = export.Case(logits, properties, "unused")
-        ours = export.Export(case, plans, configuration, description(), probabilities=True)
+        ours, steps = export.Export(case, model, probabilities=True), []
 
-        for step in reversed(list(ours.steps(slabs))):
+        ours.fill(slabs, steps.append)
+        for step in reversed(steps):
             step()
 
         labels, probabilities = convert_predicted_logits_to_segmentation_with_correct_shape(

@@ -68,6 +68,8 @@ def test_parts_are_nnunets_and_a_rerun_keeps_what_is_done(run):
     assert (written(), Path("out/a.nii.gz").stat().st_ino) == (["a", "b", "c"], before)
     assert "Predicting 3 of 3" in run("--continue_prediction --save_probabilities")
     assert "folds ['0', '1'], not ['0']" in run("--continue_prediction -f 0", 2)
+    shutil.copy(MODEL / "fold_1" / FINAL.name, FINAL)
+    assert "was predicted with weights" in run("--continue_prediction", 2)
 
 
 def test_a_rerun_clears_a_killed_runs_files_but_not_another_parts(run):
@@ -102,7 +104,9 @@ def test_bad_cases_are_named_and_the_rest_go_on(run):
     assert named == ["cut_", "film", "metr", "nan_", "text", "twic", "unnu", "vast"]
 
 
-def test_a_network_that_overflows_writes_no_map(run):
+@pytest.mark.parametrize("engine", ["fast", "stock"])
+def test_a_network_that_overflows_writes_no_map(run, monkeypatch, engine):
+    monkeypatch.setenv("ORGANBENCH_ENGINE", engine)
     weights = torch.load(FINAL, weights_only=False)["network_weights"]
     change_checkpoint(network_weights={name: w * torch.inf for name, w in weights.items()})
     assert "c: the network's output is not finite" in run(status=2)

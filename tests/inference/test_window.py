@@ -11,7 +11,6 @@ from torch import nn
 
 from nnunet_organbench import InputError
 from nnunet_organbench.inference import devices, window
-from nnunet_organbench.inference.layout import to_channels_last
 from nnunet_organbench.inference.window import SlidingWindow
 from nnunet_organbench.networks.table import ARCHITECTURES
 from tests.inference.models import CPU
@@ -22,7 +21,10 @@ CUDA = torch.device("cuda")
 
 
 def whole(sliding, image):
-    return np.moveaxis(np.concatenate(list(sliding.slabs(image))), -1, 0)
+    shares = []
+    logits = torch.cat(list(sliding.slabs(image, shares.append)), dim=1)
+    assert sum(shares) == pytest.approx(1)
+    return logits
 
 
 @torch.no_grad()
@@ -61,7 +63,7 @@ def test_the_first_slab_comes_after_one_row_of_patches():
     network, batches = nn.Conv3d(1, 3, 1), []
     network.register_forward_hook(lambda _, inputs, __: batches.append(len(inputs[0])))
 
-    next(SlidingWindow([network], PATCH, 3, CPU).slabs(np.ones((1, 400, 9, 5), np.float32)))
+    next(SlidingWindow([network], PATCH, 3, CPU).slabs(np.ones((1, 400, 9, 5), np.float32), float))
 
     assert batches == [2]
 
@@ -89,10 +91,12 @@ def test_a_batch_is_halved_when_memory_runs_out_unless_it_was_asked_for(room, as
 
 
 @pytest.mark.parametrize(
-    ("free_gb", "batch", "room"), [(1, 1, False), (11, 2, True), (78, 8, True)]
+    ("free_gb", "batch", "room"), [(1, 1, False), (11, 2, True), (78, 2, True)]
 )
 def test_batches_and_sums_follow_a_mock_gpus_free_memory(monkeypatch, free_gb, batch, room):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free_gb * 10**9, 80 * 10**9))
+    for counter in ("memory_reserved", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, counter, lambda _: 10**9)
 
     assert devices.batch_size(CUDA, nn.Identity(), 64 * 192 * 192) == batch
     assert devices.has_room(CUDA, 2 * 10**9) == room
@@ -115,19 +119,6 @@ def test_the_cpu_layout_keeps_each_networks_logits_and_the_original(key):
 
     torch.testing.assert_close(actual, expected, atol=1e-3 * expected.abs().max(), rtol=0)
     assert list(network.state_dict()) == names
-
-
-@pytest.mark.parametrize("norm", [nn.GroupNorm(2, 8), nn.InstanceNorm3d(8)])
-def test_norms_stay_exact_on_a_patch_of_uniform_air(norm):
-    class Known(nn.Sequential):
-        __module__ = "nnunet_organbench.networks.known"
-
-    air = torch.full((1, 8, 48, 64, 64), 1.37)
-    air[:, :, 0] = torch.randn(8, 64, 64, generator=torch.Generator().manual_seed(0))
-
-    with torch.inference_mode():
-        actual = to_channels_last(Known(norm))(air.to(memory_format=torch.channels_last_3d))
-        torch.testing.assert_close(actual, norm(air), atol=1e-4, rtol=0)
 
 
 def test_a_strangers_network_keeps_its_layout():

@@ -1,0 +1,172 @@
+"""The final validation, against nnU-Net's own."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from nnunetv2.evaluation.evaluate_predictions import compute_metrics, load_summary_json
+from nnunetv2.imageio.nibabel_reader_writer import NibabelIOWithReorient
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+from nnunetv2.utilities.label_handling.label_handling import LabelManager
+from torch.nn.parallel import DistributedDataParallel
+
+from nnunet_organbench import predict
+from nnunet_organbench.inference.export import Export
+from nnunet_organbench.inference.summary import write_summary
+from nnunet_organbench.training.record import validated_checkpoint
+from tests.inference.models import agreement, labels_of
+from tests.tiny import DATASET, make_trainer
+
+
+def untrained(seed=0, fold=0):
+    torch.manual_seed(seed)
+    trainer = make_trainer(fold=fold)
+    trainer.initialize()
+    trainer.inference_allowed_mirroring_axes, trainer._weights = (2,), "final"
+    return trainer, Path(trainer.output_folder, "validation")
+
+
+def visible(folder):
+    return {path.name for path in folder.glob("[!.]*")}
+
+
+def inodes(folder):
+    """Link each map aside, so that a new file cannot get its number."""
+    for path in folder.glob("*.nii.gz"):
+        if path.stat().st_nlink == 1:
+            (folder.parent / f"link-{path.stat().st_ino}").hardlink_to(path)
+    return [path.stat().st_ino for path in sorted(folder.glob("*.nii.gz"))]
+
+
+def test_the_files_are_nnunets(planned, monkeypatch):
+    trainer, folder = untrained()
+    monkeypatch.setattr("nnunetv2.training.nnUNetTrainer.nnUNetTrainer.default_num_processes", 1)
+    nnUNetTrainer.perform_actual_validation(trainer, True)
+    stock = folder.rename(planned / "stock")
+
+    for engine, share in (("fast", 0.98), ("stock", 0.999)):
+        monkeypatch.setenv("ORGANBENCH_ENGINE", engine)
+        trainer.perform_actual_validation(True)
+
+        assert visible(folder) == visible(stock) | {"organbench.json"}
+        for path in stock.glob("*.nii.gz"):
+            assert agreement(labels_of(path), labels_of(folder / path.name)) > share
+        assert trainer.bare_network.deep_supervision
+
+    # With nnU-Net's maps in place, the summary is nnU-Net's in every value.
+    shutil.copytree(stock, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.json"))
+    (folder / "organbench.json").unlink()
+    trainer.perform_actual_validation(True)
+    ours, theirs = ((each / "summary.json").read_text() for each in (folder, stock))
+    rounded = {"parse_float": lambda text: round(float(text), 9)}
+    np.testing.assert_equal(json.loads(ours, **rounded), json.loads(theirs, **rounded))
+
+
+@pytest.mark.parametrize("ids", [{"a": 1, "b": 2, "c": 3}, {"a": [1, 2], "b": 2, "c": 3}])
+def test_counts_are_nnunets_with_regions_an_ignore_label_and_an_absent_organ(tmp_path, ids):
+    labels = LabelManager({"background": 0, **ids, "ignore": 4}, [1, 2, 3])
+    regions = labels.foreground_regions if labels.has_regions else labels.foreground_labels
+    rng = np.random.default_rng(0)
+    for side, values, turn in (("true", [0, 1, 2, 4], 1), ("predicted", [0, 1, 2], -1)):
+        image = nib.Nifti1Image(rng.choice(values, (5, 6, 7)).astype(np.uint8), np.eye(4))
+        (tmp_path / side).mkdir()
+        nib.save(image.as_reoriented([[0, turn], [1, 1], [2, 1]]), tmp_path / side / "a.nii.gz")
+    files = [tmp_path / side / "a.nii.gz" for side in ("true", "predicted")]
+
+    write_summary(tmp_path / "true", files[1:], labels)
+
+    summary = load_summary_json(tmp_path / "predicted/summary.json")
+    stock = compute_metrics(*map(str, files), NibabelIOWithReorient(), regions, 4)
+    np.testing.assert_equal(summary["metric_per_case"], [stock])
+    np.testing.assert_equal(summary["mean"], stock["metrics"])
+    assert np.isnan(summary["foreground_mean"]["Dice"])
+
+
+def test_a_killed_validation_resumes_but_never_with_other_weights(planned, monkeypatch):
+    trainer, folder = untrained()
+    write = Export.write
+
+    def killed_after_one_case(validating):
+        def once(export):
+            if any(folder.glob("*.nii.gz")):
+                raise KeyboardInterrupt
+            write(export)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Export, "write", once)
+            validating.perform_actual_validation(True)
+        assert validated_checkpoint(folder.parent) is None
+        return inodes(folder)
+
+    [first] = killed_after_one_case(trainer)
+    trainer.perform_actual_validation(True)
+    finished = inodes(folder)
+    assert (len(finished), finished[0]) == (2, first)
+
+    trainer.perform_actual_validation()  # as --val does: anew, and the probabilities still hold
+    assert not {*inodes(folder)} & {*finished}
+    assert len([*folder.glob("*.npz")]) == 2
+
+    [other] = killed_after_one_case(untrained(seed=1)[0])
+    assert len([*folder.glob("*.npz")]) == 1
+    trainer.perform_actual_validation()
+    assert other not in inodes(folder)
+    assert not any(folder.glob("*.npz"))
+    assert validated_checkpoint(folder.parent) == "final"
+
+
+def test_a_saved_checkpoint_predicts_the_labels_that_it_was_validated_with(planned):
+    trainer = make_trainer()
+    trainer.run_training()
+    trainer.load_checkpoint(f"{trainer.output_folder}/checkpoint_best.pth")  # as --val_best does
+    trainer.perform_actual_validation()
+    images, out = planned / "nnUNet_raw" / DATASET / "imagesTr", planned / "out"
+
+    predict(images, out, trainer.output_folder_base, checkpoint="checkpoint_best.pth", device="cpu")
+
+    assert validated_checkpoint(Path(trainer.output_folder)) == "best"
+    first, _ = Path(trainer.output_folder).glob("validation/*.nii.gz")
+    assert agreement(labels_of(first), labels_of(out / first.name)) == 1
+
+
+def test_a_cascades_first_stage_is_left_to_nnunet(planned, monkeypatch):
+    trainer, folder = untrained()
+    trainer.configuration_manager.configuration["next_stage"] = "3d_fullres_iso"
+    calls = []
+    monkeypatch.setattr(nnUNetTrainer, "perform_actual_validation", lambda _, p: calls.append(p))
+
+    trainer.perform_actual_validation(True)
+
+    assert (calls, visible(folder)) == ([True], {"organbench.json"})
+
+
+def validate_rank(rank, root):
+    trainer, _ = untrained(fold="all")
+    dist.init_process_group("gloo", f"file://{root}/store", rank=rank, world_size=2)
+    trainer.is_ddp, trainer.local_rank = True, rank
+    trainer.network = DistributedDataParallel(trainer.network)
+    trainer.print_to_log_file = lambda *words: print(*words, file=log, flush=True)
+    with (root / f"{rank}.log").open("w") as log:
+        trainer.perform_actual_validation()
+    dist.destroy_process_group()
+
+
+def test_two_ranks_share_the_cases_that_are_left(planned, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    trainer, folder = untrained(fold="all")
+    trainer.perform_actual_validation()
+    alone = (folder / "summary.json").read_text()
+    for path in (folder / "organbench.json", *sorted(folder.glob("*.nii.gz"))[1:]):
+        path.unlink()
+
+    torch.multiprocessing.start_processes(validate_rank, (planned,), 2, start_method="fork")
+
+    logs = [(planned / f"{rank}.log").read_text() for rank in range(2)]
+    assert [re.findall(r"predicting synthetic_00(.)", log) for log in logs] == [["1", "3"], ["2"]]
+    assert (folder / "summary.json").read_text() == alone
