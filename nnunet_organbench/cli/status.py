@@ -26,6 +26,8 @@ def run(args: argparse.Namespace) -> None:
     console.print(grid)
     for step in steps[steps["model"].isna()].itertuples():
         print(f"{step.step}: {step.state}")
+    if (steps["state"] == "outdated").any():
+        print("The raw files have changed since planning. organbench run says what to do.")
     for step in steps[steps["state"] == "failed"].itertuples():
         print(f"{step.step} failed; see {step.log}")
 
@@ -35,10 +37,7 @@ def _cell(step: Any) -> str:
         return step.state
     if step.state == "running" and step.epoch == step.epochs:
         return "validating"
-    lines = [step.state, f"{step.epoch}/{step.epochs}"]
-    if step.seconds_left > 0:
-        minutes = step.seconds_left / 60
-        lines.append(
-            f"{minutes / 60:.1f} h left" if minutes > 90 else f"{max(1, minutes):.0f} min left"
-        )
-    return "\n".join(lines)
+    from nnunet_organbench.progress import time_left
+
+    left = f"\n{time_left(step.seconds_left)}" if step.seconds_left > 0 else ""
+    return f"{step.state}\n{step.epoch}/{step.epochs}{left}"

@@ -1,7 +1,6 @@
-"""A folder of images: its cases, read and preprocessed ahead of the network."""
+"""Cases read and preprocessed ahead of the network."""
 
 import math
-import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,31 +10,15 @@ import numpy as np
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.export import Case
-from nnunet_organbench.inference.model import TrainedModel, channel_names
+from nnunet_organbench.inference.model import TrainedModel
 from nnunet_organbench.resampling.preprocessor import planned_preprocessor
-from nnunet_organbench.volumes.formats import open_volume, volume_name
+from nnunet_organbench.volumes.formats import open_volume
 from nnunet_organbench.volumes.grids import Turn
 from nnunet_organbench.volumes.limits import MAX_VOXELS
 
 # No case is read ahead if the cases in memory would then have more voxels, before and after
 # resampling together. One whole-body scan has about as many.
 _VOXELS_AT_ONCE = 2**29
-
-
-def find_cases(folder: Path, ending: str) -> tuple[dict[str, list[Path]], list[str]]:
-    """Return each case's files in nnU-Net's order, and a message for each image of no case."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give the one that holds CASE_0000{ending}.")
-    cases: dict[str, list[Path]] = {}
-    strays = []
-    for file in sorted(filter(volume_name, folder.iterdir())):
-        if name := re.fullmatch(rf"(.+)_\d{{4}}{re.escape(ending)}", file.name):
-            cases.setdefault(name[1], []).append(file)
-        else:
-            strays.append(f"{file} is not named CASE_0000{ending}. Rename, convert or move it.")
-    if not cases:
-        raise InputError(f"{folder} has no images named CASE_0000{ending}. Check their names.")
-    return dict(sorted(cases.items())), strays
 
 
 def preprocessed(
@@ -57,7 +40,7 @@ def preprocessed(
     with ThreadPoolExecutor(max(1, workers)) as pool:
         for output, files in cases.items():
             try:
-                voxels = _check_headers(model, output.name, files)
+                voxels = _check_headers(model, files)
             except InputError as error:
                 on_fault(str(error))
                 continue
@@ -70,15 +53,8 @@ def preprocessed(
             yield from take()
 
 
-def _check_headers(model: TrainedModel, name: str, files: Sequence[Path]) -> int:
+def _check_headers(model: TrainedModel, files: Sequence[Path]) -> int:
     """Refuse a case before a voxel is read, or else return its voxels before and after."""
-    ending, channels = model.dataset_json["file_ending"], len(channel_names(model.dataset_json))
-    wanted = {files[0].with_name(f"{name}_{channel:04d}{ending}") for channel in range(channels)}
-    if odd := sorted(wanted ^ {*files}):
-        raise InputError(
-            f"{odd[0]} is {'missing' if odd[0] in wanted else 'one too many'}. The model takes "
-            f"{channels} channel(s), numbered from 0000."
-        )
     first, *others = map(open_volume, files)
     reorients = model.plans.plans["image_reader_writer"].endswith("WithReorient")
     for other in others:
@@ -92,7 +68,7 @@ def _check_headers(model: TrainedModel, name: str, files: Sequence[Path]) -> int
             f"{first.path} would have {after:,} voxels at the model's spacing, and the limits are "
             f"1 to {MAX_VOXELS:,}. Check the voxel size in its header, or crop it."
         )
-    return channels * (before + after)
+    return len(files) * (before + after)
 
 
 def _preprocess(model: TrainedModel, files: Sequence[Path], output: Path) -> Case:

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import torch
 
+from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.cases import open_window, predict_cases
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.export import output_files
-from nnunet_organbench.inference.images import find_cases, preprocessed
-from nnunet_organbench.inference.model import load_model
+from nnunet_organbench.inference.images import preprocessed
+from nnunet_organbench.inference.model import channel_names, load_model
 from nnunet_organbench.inference.outputs import (
     describe,
     refuse_mixing,
@@ -72,7 +73,8 @@ def predict(
     trained = load_model(model, [folds] if isinstance(folds, int | str) else folds, checkpoint)
     trained = trained if mirroring else replace(trained, mirror_axes=())
     ending = trained.ending
-    found, faults = find_cases(images, ending)
+    listed = list_images(images, ending)
+    found, faults = listed.cases, [*map(listed.stray_fault, listed.strays)]
     part = list(found)[part_id::num_parts]
     files = {
         name: output_files(out / name, ending, probabilities=save_probabilities) for name in part
@@ -101,7 +103,10 @@ def predict(
     describe(out, trained, arguments, settings)
     remove_leftovers(out, outputs)
 
-    todo = {out / name: found[name] for name in part if name not in done}
+    channels = len(channel_names(trained.dataset_json))
+    odd = {name: listed.channel_faults(name, channels) for name in part if name not in done}
+    faults += [fault for each in odd.values() for fault in each]
+    todo = {out / name: found[name] for name in odd if not odd[name]}
     print(
         f"Predicting {len(todo)} of {count(len(found), 'case')} on {device} with {model.name}, "
         f"fold{'s' * (len(trained.weights) > 1)} {', '.join(trained.weights)} ({checkpoint})",

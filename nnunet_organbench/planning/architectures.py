@@ -1,18 +1,22 @@
-"""Joins an architecture to the plans: its options, its geometry, and whether the two fit."""
+"""Joins an architecture to the plans: its options, its geometry, and whether the two fit.
+
+`organbench status` reads this, so what needs torch is imported where it is used.
+"""
 
 import contextlib
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
-from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
 from nnunet_organbench.networks.table import ARCHITECTURES, Architecture
 from nnunet_organbench.planning.overrides import ISOTROPIC, Overrides, stored_overrides
 from nnunet_organbench.settings import Settings, check_settings
+
+if TYPE_CHECKING:
+    from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
 
 BY_TRAINER = {architecture.trainer: architecture for architecture in ARCHITECTURES.values()}
 
@@ -75,8 +79,10 @@ def check_networks(overrides: Overrides, source: str) -> None:
         network_options(overrides, trainer, architecture, source)
 
 
-def geometry_of(configuration: dict[str, Any], input_channels: int, classes: int) -> Geometry:
+def geometry_of(configuration: dict[str, Any], input_channels: int, classes: int) -> "Geometry":
     """Read a network's geometry from a resolved configuration."""
+    from nnunet_organbench.networks.base import Geometry
+
     topology = configuration["architecture"]["arch_kwargs"]
     return Geometry(
         input_channels=input_channels,
@@ -94,7 +100,7 @@ def planned_network(
     classes: int,
     trainer: str,
     architecture: Architecture,
-) -> SegmentationNetwork:
+) -> "SegmentationNetwork":
     """Build a trainer's network with the options and precision that the plans give it."""
     overrides = stored_overrides(plans)
     return architecture.build(
@@ -106,6 +112,8 @@ def planned_network(
 
 def require_fit(plans: dict[str, Any], name: str, trainer: str, architecture: Architecture) -> None:
     """Raise `InputError` unless the trainer can run on the configuration `name`."""
+    from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
     source = f"{plans['dataset_name']}/{plans['plans_name']}.json"
     options = network_options(stored_overrides(plans), trainer, architecture, source)
     if name not in plans["configurations"]:

@@ -1,14 +1,22 @@
-"""nnU-Net's fingerprint, taken through a reader that respects orientation."""
+"""nnU-Net's fingerprint, taken in threads and through a reader that respects orientation."""
 
 from typing import Any
 
+import numpy as np
 from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import (
     DatasetFingerprintExtractor,
 )
+from nnunetv2.imageio.reader_writer_registry import recursive_find_reader_writer_by_name
 
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, write_json
-from nnunet_organbench.planning.raw import RawDataset, check_cases
+from nnunet_organbench.planning.raw import Case, RawDataset, check_cases
+from nnunet_organbench.processes import for_each
 from nnunet_organbench.workspace import nnunet_folder
+
+# nnU-Net draws this many foreground voxels, however small the data set. Fewer would give other
+# plans than those that stored models were trained with.
+SAMPLES = 10**8
 
 
 def fingerprint(raw: RawDataset, *, workers: int) -> dict[str, Any]:
@@ -20,13 +28,49 @@ def fingerprint(raw: RawDataset, *, workers: int) -> dict[str, Any]:
     kept = scratch / f"fingerprint-{raw.digest}.json"
     if not kept.is_file():
         check_cases(raw, workers=workers)
-        extractor = DatasetFingerprintExtractor(raw.name, workers)
-        extractor.dataset_name = raw.scratch_name
-        extractor.dataset_json["overwrite_image_reader_writer"] = raw.reader
-        extractor.run(overwrite_existing=True)
-        (scratch / "dataset_fingerprint.json").replace(kept)
+        write_json(kept, _extract(raw, workers))
     content = read_json(kept)
     stock = scratch.parent / "dataset_fingerprint.json"  # the planner and trainer insist on it
     if not stock.is_file():
         write_json(stock, content)
     return content
+
+
+def _extract(raw: RawDataset, workers: int) -> dict[str, Any]:
+    reader = recursive_find_reader_writer_by_name(raw.reader)
+
+    def analyse(case: Case) -> tuple:
+        files = [*map(str, case.images)], str(case.label)
+        try:
+            return DatasetFingerprintExtractor.analyze_case(
+                *files, reader, SAMPLES // len(raw.cases)
+            )
+        # Readers report a damaged file with almost any exception, and nnU-Net asserts on NaN.
+        except Exception as error:
+            raise InputError(
+                f"{' or '.join(files[0])} is damaged, or has voxels that are not numbers "
+                f"({type(error).__name__}: {error}). Export it again, or remove its case."
+            ) from error
+
+    analyses = for_each(analyse, [*raw.cases.values()], "Fingerprinting", workers=workers)
+    shapes, spacings, samples, _, shares = zip(*analyses, strict=True)
+    if not any(len(case[0]) for case in samples):
+        raise InputError(f"{raw.folder} has no labelled voxel in any case. Check its label maps.")
+    channels = enumerate(zip(*samples, strict=True))
+    return {
+        "foreground_intensity_properties_per_channel": {
+            channel: _statistics(np.concatenate(values)) for channel, values in channels
+        },
+        "median_relative_size_after_cropping": float(np.median(shares)),
+        "shapes_after_crop": shapes,
+        "spacings": spacings,
+    }
+
+
+def _statistics(values: np.ndarray) -> dict[str, float]:
+    mean, std = values.mean(), values.std()
+    values.sort()  # vectorised, and so faster than selecting from them unsorted
+    low, median, high = np.percentile(values, np.array([0.5, 50, 99.5]), overwrite_input=True)
+    statistics = {"max": values.max(), "mean": mean, "median": median, "min": values.min()}
+    statistics |= {"percentile_00_5": low, "percentile_99_5": high, "std": std}
+    return {name: float(value) for name, value in statistics.items()}

@@ -3,12 +3,10 @@
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
 from nnunet_organbench.planning.raw import RawDataset
+from nnunet_organbench.splits import SPLITS, Split, read_splits
 
-SPLITS = "splits_final.json"
 DEFAULT_FOLDS = 5
-Split = dict[str, list[str]]
 
 
 def shared_folds(raw: RawDataset, preprocessed: Path, count: int | None) -> list[Split]:
@@ -51,14 +49,3 @@ def fold_count(raw: Path, preprocessed: Path, count: int | None) -> int:
 
 def _existing(raw: Path, preprocessed: Path) -> list[Path]:
     return [folder / SPLITS for folder in (preprocessed, raw) if (folder / SPLITS).is_file()]
-
-
-def read_splits(path: Path) -> list[Split]:
-    """Read a `splits_final.json`, with the cases of each part in order."""
-    content = read_json(path)
-    try:
-        return [{part: sorted(fold[part]) for part in ("train", "val")} for fold in content]
-    except (KeyError, TypeError) as error:
-        raise InputError(
-            f'{path} is not a list of folds, each with "train" and "val". Mend or delete it.'
-        ) from error

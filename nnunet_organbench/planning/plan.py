@@ -13,7 +13,7 @@ from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.planning.architectures import check_networks, unfit_architectures
 from nnunet_organbench.planning.dependents import refuse_harmful_changes
 from nnunet_organbench.planning.fingerprint import fingerprint
-from nnunet_organbench.planning.folds import SPLITS, Split, shared_folds
+from nnunet_organbench.planning.folds import shared_folds
 from nnunet_organbench.planning.overrides import (
     CONFIGURATIONS,
     PLANS_FORMAT,
@@ -26,6 +26,7 @@ from nnunet_organbench.planning.preprocess import copy_references, preprocess
 from nnunet_organbench.planning.raw import RawDataset, read_raw_dataset
 from nnunet_organbench.processes import check_workers, usable_cores
 from nnunet_organbench.settings import check_settings
+from nnunet_organbench.splits import SPLITS, Split
 from nnunet_organbench.workspace import dataset_name, nnunet_folder, require_supported_nnunet
 
 
@@ -38,7 +39,7 @@ def plan(
 ) -> Path:
     """Make any nnU-Net data set ready for all ten trainers. Finished work is not done again.
 
-    nnU-Net's fingerprint starts processes, so a script must call this under
+    nnU-Net's planner starts processes, so a script should call this under
     `if __name__ == "__main__":`.
 
     Args:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, file_digest, read_json
 from nnunet_organbench.processes import for_each
@@ -78,9 +78,11 @@ def read_raw_dataset(name: str) -> RawDataset:
             for case, files in description["dataset"].items()
         }
     else:
+        listed = list_images(folder / "imagesTr", ending)
+        listed.require_sound(channels, other_formats=True)
         cases = {
             case: Case(images, folder / "labelsTr" / f"{case}{ending}")
-            for case, images in list_images(folder / "imagesTr", ending, channels).items()
+            for case, images in listed.cases.items()
         }
     files = [file for case in cases.values() for file in (*case.images, case.label)]
     if absent := [f"{file} is missing." for file in files if not file.is_file()]:
@@ -95,27 +97,6 @@ def read_raw_dataset(name: str) -> RawDataset:
         content += [case, file_digest(found.label, whole=True)]
         content += [file_digest(image, whole=False) for image in found.images]
     return RawDataset(folder, description, cases, digest(json.dumps(content).encode()))
-
-
-def list_images(folder: Path, ending: str, channels: int) -> dict[str, tuple[Path, ...]]:
-    """Return each case's channels, from a folder that nnU-Net will read as it stands."""
-    files = sorted(folder.glob(f"*{ending}"))
-    if not files:
-        raise InputError(f"{folder} has no images named CASE_0000{ending}. Check the path.")
-    names = [re.fullmatch(r"([^.].*)_\d{4}", file.name.removesuffix(ending)) for file in files]
-    if stray := [str(file) for file, name in zip(files, names, strict=True) if not name]:
-        raise InputError(
-            f"nnU-Net would take these for images, but they are hidden or not named "
-            f"CASE_0000{ending}. Rename or remove them:\n" + "\n".join(stray)
-        )
-    cases = {
-        name[1]: tuple(folder / f"{name[1]}_{channel:04d}{ending}" for channel in range(channels))
-        for name in filter(None, names)
-    }
-    if odd := sorted({*files} ^ {file for images in cases.values() for file in images}):
-        lines = [f"{file} is {'one too many' if file.exists() else 'missing'}." for file in odd]
-        raise InputError("\n".join([*lines, f"Give every case exactly {channels} channel(s)."]))
-    return cases
 
 
 def check_cases(raw: RawDataset, *, workers: int) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from nnunet_organbench.files import write_text
-from nnunet_organbench.processes import CORES_VARIABLE
+from nnunet_organbench.processes import CORES_VARIABLE, STOP_SIGNALS
 from nnunet_organbench.study import worker
 from nnunet_organbench.study.steps import Step
 
@@ -28,7 +28,7 @@ _OUTCOMES = {
     0: Outcome.DONE,
     worker.BUSY: Outcome.BUSY,
     -signal.SIGTERM: Outcome.STOPPED,
-    **{128 + number: Outcome.STOPPED for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)},
+    **{128 + number: Outcome.STOPPED for number in STOP_SIGNALS},
 }
 
 

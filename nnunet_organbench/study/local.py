@@ -4,24 +4,26 @@ import os
 import queue
 import signal
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime
 
-import torch
-
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.processes import usable_cores
+from nnunet_organbench.processes import STOP_SIGNALS, usable_cores
 from nnunet_organbench.study.launcher import Launcher, Outcome
 from nnunet_organbench.study.settings import Execution
 from nnunet_organbench.study.steps import Step
 
 RETRY_BUSY_S = 5
+# A running step is reported after half a minute, and then half as often each time, down to hourly.
+FIRST_REPORT_S, RAREST_REPORT_S = 30, 3600
 
 
 def device_slots(execution: Execution) -> list[dict[str, str]]:
     """Return one environment for each run that can go on at the same time."""
     if execution.device == "cpu":
         return [{}] * (execution.runs_at_once or 1)
+    import torch  # seconds that a study on the CPU or on Slurm can spare
+
     count, size = torch.cuda.device_count(), execution.gpus_per_run
     if count < size:
         raise InputError(
@@ -63,15 +65,14 @@ def run_locally(steps: Sequence[Step], slots: Sequence[dict[str, str]]) -> dict[
         slot = free.get()
         try:
             _say(step, "started")
-            outcome = launcher.run(step, cores, slot)
+            outcome = _run_reporting(launcher, step, cores, slot)
         finally:
             free.put(slot)
         _say(step, f"failed; see {step.file('log')}" if outcome is Outcome.FAILED else outcome)
         return outcome
 
-    stop_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
     previous = {
-        number: signal.signal(number, lambda *_: launcher.stop()) for number in stop_signals
+        number: signal.signal(number, lambda *_: launcher.stop()) for number in STOP_SIGNALS
     }
     try:
         while steps:
@@ -87,6 +88,15 @@ def run_locally(steps: Sequence[Step], slots: Sequence[dict[str, str]]) -> dict[
     if launcher.stopping.is_set():
         raise KeyboardInterrupt
     return {name: future.result() for name, future in futures.items()}
+
+
+def _run_reporting(launcher: Launcher, step: Step, cores: int, slot: dict[str, str]) -> Outcome:
+    with ThreadPoolExecutor(1) as pool:
+        running, pause = pool.submit(launcher.run, step, cores, slot), FIRST_REPORT_S
+        while wait([running], pause).not_done:
+            _say(step, step.progress() or "running")
+            pause = min(2 * pause, RAREST_REPORT_S)
+        return running.result()
 
 
 def _say(step: Step, event: str) -> None:

@@ -2,14 +2,14 @@
 
 from nnunet_organbench.analysis.results import check_options
 from nnunet_organbench.datasets.amos import find_cases
+from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
-from nnunet_organbench.planning.raw import list_images
 from nnunet_organbench.scoring import sources
 from nnunet_organbench.scoring.tolerances import load_tolerances
 from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
-from nnunet_organbench.study.schedule import amos_steps, cohort_steps
+from nnunet_organbench.study.schedule import amos_steps, cohort_steps, plan_step, prediction_step
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.volumes.labels import load_label_set
 from nnunet_organbench.wording import listing
@@ -22,6 +22,12 @@ def check_inputs(study: Study) -> None:
     settings = study.settings
     if settings.amos and not amos_steps(study)[0].is_done():
         find_cases(settings.amos)
+    if plan_step(study).is_done() and study.raw_has_changed():
+        raise InputError(
+            f"{study.raw} has changed since it was planned, so the models would learn from and be "
+            "scored on the old files. Restore it. Or, to start again, give the plans another name "
+            f"in the overrides, or delete {study.preprocessed} and the models' folders."
+        )
     described = (folder / "dataset.json" for folder in (study.raw, study.preprocessed))
     path = next((path for path in described if path.is_file()), None)
     if path is None and not settings.amos:
@@ -54,9 +60,11 @@ def _external_cases(study: Study, description: dict) -> list[str] | None:
             find_subjects(external.totalsegmentator)
         return None
     load_label_set(study.external_labels or "amos")
-    images = list_images(study.external_folder("images"), ending, channels)
+    listed = list_images(study.external_folder("images"), ending)
+    predicted = all(prediction_step(study, model).is_done() for model in study.models)
+    listed.require_sound(channels, other_formats=predicted)
     labels = sources.find_cases(sources.locate(study.external_folder("labels"))).cases
-    if unpaired := sorted(images.keys() ^ labels.keys()):
+    if unpaired := sorted(listed.cases.keys() ^ labels.keys()):
         raise InputError(
             f"{external.images} and {external.labels} do not both have {listing(unpaired)}. "
             "Give each external case its image and its labels."

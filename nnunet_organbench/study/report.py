@@ -50,6 +50,11 @@ def report_study(study: Study) -> dict[str, Results]:
     predicted = [model for model in trained if external and prediction_step(study, model).is_done()]
     findings = [*filter(None, [study.settings.note]), *unfair_differences(trained, study.folds)]
     findings += _left_out(study.models, trained, "Training has not finished, so the report")
+    if study.raw_has_changed():
+        findings.append(
+            f"The raw files of {study.dataset} have changed since they were planned. The models "
+            "learnt from, and are scored on, the earlier ones."
+        )
     if study.settings.external:
         findings += _left_out(
             trained, predicted, "Prediction has not finished, so the external set"

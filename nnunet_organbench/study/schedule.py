@@ -84,13 +84,10 @@ def training_step(study: Study, model: Model, fold: int) -> Training:
 def prediction_step(study: Study, model: Model) -> Prediction:
     images, predictions = study.external_folder("images"), study.predictions(model)
     on_gpu = study.settings.execution.device == "cuda"
-    # Our predictor has been matched against nnU-Net's on the CPU only.
-    program = ("nnUNetv2_predict",) if on_gpu else ("organbench", "predict")
     command = (
-        *(*program, "-i", images, "-o", predictions, "-d", study.dataset),
+        *("organbench", "predict", "-i", images, "-o", predictions, "-d", study.dataset),
         *("-c", model.configuration, *_model_flags(study, model), "-f", *study.folds),
         *("-chk", f"checkpoint_{study.settings.checkpoint}.pth", "--continue_prediction"),
-        "--disable_progress_bar",
     )
     trainings = [training_step(study, model, fold) for fold in study.folds]
     return Prediction(

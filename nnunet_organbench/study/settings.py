@@ -6,7 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
+from nnunet_organbench.errors import unknown_choice
 from nnunet_organbench.planning.overrides import Count
+from nnunet_organbench.scoring.choices import CHOICES
 from nnunet_organbench.settings import Settings
 
 STUDY_FORMAT = 1
@@ -14,6 +16,15 @@ STUDY_FORMAT = 1
 
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
     return Path(os.path.normpath((info.context or {})["folder"] / path.expanduser()))
+
+
+def _one_of(option: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in CHOICES[option]:
+            raise ValueError(unknown_choice("value", value, CHOICES[option]))
+        return value
+
+    return AfterValidator(check)
 
 
 Location = Annotated[Path, AfterValidator(_beside_study)]
@@ -54,9 +65,9 @@ class External(Settings):
 class Scoring(Settings):
     """As the options of `organbench evaluate`."""
 
-    convention: Literal["deepmind", "monai", "medpy"] = "deepmind"
+    convention: Annotated[str, _one_of("convention")] = CHOICES["convention"][0]
     tolerance: Annotated[float, Field(ge=0)] | str = 1.0
-    missed: Literal["diagonal", "exclude"] = "diagonal"
+    missed: Annotated[str, _one_of("missed")] = CHOICES["missed"][0]
     reference_model: str | None = None
     costs: Location | None = None
 

@@ -21,7 +21,8 @@ def study_status(study_file: str | Path) -> pd.DataFrame:
     """Return one row for each step of a study.
 
     The columns are step, model, fold, state, epoch, epochs, seconds_left and log. A state is
-    `done`, `running`, `queued`, `failed`, `stopped` or `waiting`.
+    `done`, `running`, `queued`, `failed`, `stopped` or `waiting`. The plan is `outdated` once the
+    raw files have changed.
     """
     with open_study(study_file) as study:
         places: dict[str, tuple[str, int | None]] = {}
@@ -40,8 +41,11 @@ def study_status(study_file: str | Path) -> pd.DataFrame:
                 "fold": fold,
                 "state": _state(step, queued),
             }
+            if step.name == "plan" and row["state"] == "done" and study.raw_has_changed():
+                row["state"] = "outdated"
             rows.append(row | _progress(step) | {"log": step.file("log")})
-    return pd.DataFrame(rows).astype({"fold": "Int64", "epoch": "Int64", "epochs": "Int64"})
+    types = {"fold": "Int64", "epoch": "Int64", "epochs": "Int64", "seconds_left": float}
+    return pd.DataFrame(rows).astype(types)
 
 
 def _state(step: Step, queued: Collection[str]) -> str:
@@ -59,9 +63,7 @@ def _state(step: Step, queued: Collection[str]) -> str:
 
 
 def _progress(step: Step) -> dict[str, float | None]:
-    record = read_record(step.fold_folder) if isinstance(step, Training) else None
-    if record is None:
+    if not (isinstance(step, Training) and (record := read_record(step.fold_folder))):
         return {"epoch": None, "epochs": None, "seconds_left": None}
-    pace = record.seconds_per_epoch
-    left = pace and pace * (record.epochs - record.epochs_done)
+    left = step.seconds_left()
     return {"epoch": record.epochs_done, "epochs": record.epochs, "seconds_left": left}

@@ -7,8 +7,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import file_digest, read_json, write_json
+from nnunet_organbench.progress import last_report, time_left
 from nnunet_organbench.training.record import read_record, validated_checkpoint
 from nnunet_organbench.volumes.formats import volume_name
 from nnunet_organbench.volumes.maps import read_label_map
@@ -58,6 +60,10 @@ class Step:
         except Timeout:
             return True
 
+    def progress(self) -> str | None:
+        """Say how far a running step has come, if it has said so in its log."""
+        return last_report(self.file("log"))
+
     def before(self) -> None:
         """Make ready to run the command. The step's lock is held."""
         self.file("done").unlink(missing_ok=True)
@@ -85,6 +91,21 @@ class Training(Step):
     def is_done(self) -> bool:
         return validated_checkpoint(self.fold_folder) == self.checkpoint
 
+    def progress(self) -> str | None:
+        record = read_record(self.fold_folder)
+        if record is None or record.epochs_done == record.epochs:
+            return record and (super().progress() or "validating")
+        left = self.seconds_left()
+        epoch = f"{record.epochs_done} of {record.epochs} epochs"
+        return f"{epoch}, {time_left(left)}" if left else epoch
+
+    def seconds_left(self) -> float | None:
+        """Estimate the time to the last epoch's end."""
+        record = read_record(self.fold_folder)
+        if record is None or record.seconds_per_epoch is None:
+            return None
+        return record.seconds_per_epoch * (record.epochs - record.epochs_done)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(Step):
@@ -98,14 +119,12 @@ class Prediction(Step):
     def before(self) -> None:
         super().before()
         note, now = self.predictions / "organbench.json", self._sources()
-        then = read_json(note) if note.is_file() else {}
+        then = read_json(note) if note.is_file() else {"weights": None, "images": {}}
         for path in self._maps():
             case = _case(path)
             try:
-                read_label_map(path)  # nnU-Net writes in place, so a kill can cut a file short
-                holds = then.get("weights") == now["weights"] and then["images"].get(case) == now[
-                    "images"
-                ].get(case)
+                read_label_map(path)  # one that nnUNetv2_predict wrote may have been cut short
+                holds = _origin(then, case) == _origin(now, case)
             except InputError:
                 holds = False
             if not holds:
@@ -113,7 +132,7 @@ class Prediction(Step):
         write_json(note, now)
 
     def is_done(self) -> bool:
-        if not super().is_done():
+        if not (all(map(Path.is_dir, self.fold_folders)) and super().is_done()):
             return False
         return {*map(_case, self._maps())} == read_json(self.file("done"))["images"].keys()
 
@@ -121,20 +140,24 @@ class Prediction(Step):
         return self._sources()
 
     def _maps(self) -> list[Path]:
-        return sorted(self.predictions.glob(f"*{self._ending()}"))
+        return sorted(self.predictions.glob(f"[!.]*{self._ending()}"))
 
     def _ending(self) -> str:
         return read_json(self.fold_folders[0].parent / "dataset.json")["file_ending"]
 
     def _sources(self) -> dict[str, Any]:
         records = map(read_record, self.fold_folders)
-        images: dict[str, list[str]] = {}
-        for path in sorted(self.images.glob(f"*{self._ending()}")):
-            images.setdefault(_case(path).rpartition("_")[0], []).append(
-                file_digest(path, whole=False)
-            )
+        cases = list_images(self.images, self._ending()).cases if self.images.is_dir() else {}
+        images = {
+            case: [file_digest(path, whole=False) for path in files]
+            for case, files in cases.items()
+        }
         weights = [self.checkpoint, *(record and record.run_id for record in records)]
         return {"checkpoint": self.checkpoint, "weights": weights, "images": images}
+
+
+def _origin(sources: dict[str, Any], case: str) -> tuple[Any, Any]:
+    return sources["weights"], sources["images"].get(case)
 
 
 def _case(path: Path) -> str:

@@ -9,10 +9,17 @@ from pathlib import Path
 
 from nnunet_organbench.datasets.amos import amos_name
 from nnunet_organbench.errors import InputError, unknown_choice
+from nnunet_organbench.files import read_json
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning.architectures import check_networks, find_architecture
 from nnunet_organbench.planning.folds import fold_count
-from nnunet_organbench.planning.overrides import CONFIGURATIONS, Overrides, read_overrides
+from nnunet_organbench.planning.overrides import (
+    CONFIGURATIONS,
+    PLANS_KEY,
+    Overrides,
+    read_overrides,
+)
+from nnunet_organbench.planning.raw import read_raw_dataset
 from nnunet_organbench.processes import environment
 from nnunet_organbench.settings import check_settings, read_toml
 from nnunet_organbench.study.settings import StudyFile
@@ -74,6 +81,15 @@ class Study:
     def tolerance(self) -> float | str:
         given = self.settings.scoring.tolerance
         return preset_or_file(given, self.file) if isinstance(given, str) else given
+
+    def raw_has_changed(self) -> bool:
+        """Tell whether the raw files differ from those planned. They may have been archived."""
+        file = self.preprocessed / f"{self.overrides.name}.json"
+        planned = read_json(file).get(PLANS_KEY) if file.is_file() else None
+        try:
+            return planned is not None and planned["data"] != read_raw_dataset(self.dataset).digest
+        except InputError:
+            return any(self.raw.glob("imagesTr/[!.]*"))
 
     def predictions(self, model: Model) -> Path:
         return self.output / "predictions" / model.name

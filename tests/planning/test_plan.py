@@ -1,8 +1,13 @@
+import json
+import multiprocessing
 import shutil
 
 import nibabel as nib
 import numpy as np
 import pytest
+from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import (
+    DatasetFingerprintExtractor,
+)
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
@@ -11,6 +16,9 @@ from sklearn.model_selection import KFold
 from nnunet_organbench import InputError, plan, workspace
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.planning import fingerprint
+from nnunet_organbench.planning.fingerprint import SAMPLES
+from nnunet_organbench.planning.raw import read_raw_dataset
 from tests.tiny import DATASET, replan
 
 
@@ -164,6 +172,28 @@ def test_a_fork_of_nnunet_is_named(monkeypatch):
         plan(901)
 
 
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-2000])
+
+
+def test_the_fingerprint_is_nnunets_and_passes_over_hidden_files(planned, raw, monkeypatch):
+    extractor = DatasetFingerprintExtractor(901, 1)
+    extractor.num_foreground_voxels_for_intensitystats = 10**5
+    monkeypatch.setattr(fingerprint, "SAMPLES", 10**5)
+    monkeypatch.setattr(
+        "multiprocessing.get_context", lambda _: multiprocessing.context.ForkContext()
+    )
+    extractor.run(overwrite_existing=True)
+    (raw / "imagesTr/._synthetic_001_0000.nii.gz").touch()
+    folder = planned / "nnUNet_preprocessed" / DATASET
+    shutil.rmtree(folder / "organbench")
+
+    ours = fingerprint.fingerprint(read_raw_dataset(DATASET), workers=2)
+
+    assert json.dumps(ours) == json.dumps(read_json(folder / "dataset_fingerprint.json"))
+    assert DatasetFingerprintExtractor(901).num_foreground_voxels_for_intensitystats == SAMPLES
+
+
 def rewrite_labels(raw, change):
     path = raw / "labelsTr/synthetic_001.nii.gz"
     image = nib.load(path)
@@ -174,7 +204,11 @@ def rewrite_labels(raw, change):
     ("harm", "message"),
     [
         (lambda raw: (raw / "labelsTr/synthetic_001.nii.gz").unlink(), "001.nii.gz is missing"),
-        (lambda raw: (raw / "imagesTr/._synthetic_001_0000.nii.gz").touch(), "hidden"),
+        (lambda raw: (raw / "imagesTr/synthetic_001.nii.gz").touch(), "not named CASE_0000"),
+        (
+            lambda raw: cut_short(raw / "imagesTr/synthetic_001_0000.nii.gz"),
+            "001_0000.nii.gz is damaged",
+        ),
         (lambda raw: (raw / "imagesTr/synthetic_001_0001.nii.gz").touch(), "one too many"),
         (lambda raw: (raw / "imagesTr/synthetic_001_0000.nii.gz").unlink(), "numTraining is 4"),
         (lambda raw: rewrite_labels(raw, lambda i: i.slicer[1:]), "not on the grid"),
