@@ -5,15 +5,16 @@ import os
 import signal
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 import torch.distributed as dist
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import remove_partials, replacing
-from nnunet_organbench.training.recipe import RecipeTrainer
 from nnunet_organbench.training.signals import StopRequest, deferring_signals
+from nnunet_organbench.training.stepping import SteppingTrainer
+from nnunet_organbench.training.unawaited import Fetched
 
 # A lone overflow in float16 is normal, and the gradient scaler skips that step.
 MAX_BAD_STEPS = 20
@@ -23,14 +24,18 @@ SAVING_SHARE = 0.01
 _STEPS_KEY = "organbench_steps_into_epoch"
 
 
-class ResumableTrainer(RecipeTrainer):
+class ResumableTrainer(SteppingTrainer):
     """Saves whole checkpoints or none, by elapsed time and when asked to stop."""
 
     current_epoch: int
     num_iterations_per_epoch: int
+    _stop = StopRequest()
     _steps_into_epoch = 0
     _bad_steps = 0
     _next_save = 0.0
+    # Fast steps read these a step late, when the device has the next step to go on with.
+    _last_loss: SupportsFloat = 0.0
+    _last_vote: SupportsFloat = 0
 
     def run_training(self) -> None:
         self._stop = StopRequest()
@@ -45,7 +50,7 @@ class ResumableTrainer(RecipeTrainer):
                 for loader in (self.dataloader_train, self.dataloader_val):
                     if hasattr(loader, "_finish"):
                         loader._finish()
-        if number := self._agreed_stop_signal():  # it came too late to interrupt a step
+        if number := int(float(self._vote_on_stopping())):  # it came too late to interrupt a step
             raise SystemExit(128 + number)
 
     def on_train_epoch_start(self) -> None:
@@ -53,7 +58,10 @@ class ResumableTrainer(RecipeTrainer):
         self.num_iterations_per_epoch = self._full_epoch - self._steps_into_epoch
 
     def train_step(self, batch: dict) -> dict:
-        if number := self._agreed_stop_signal():
+        vote = self._vote_on_stopping()
+        if self.fast_steps and self.is_ddp:
+            vote, self._last_vote = self._last_vote, vote
+        if number := int(float(vote)):
             self._save_latest()
             self.print_to_log_file(f"Stopped by {signal.Signals(number).name}. Resume with --c.")
             if self.is_ddp:
@@ -61,7 +69,10 @@ class ResumableTrainer(RecipeTrainer):
             raise SystemExit(128 + number)
         result = super().train_step(batch)
         self._steps_into_epoch += 1
-        self._bad_steps = 0 if math.isfinite(result["loss"]) else self._bad_steps + 1
+        loss = result["loss"]
+        if self.fast_steps:
+            loss, self._last_loss = self._last_loss, loss
+        self._bad_steps = 0 if math.isfinite(loss) else self._bad_steps + 1
         if self._bad_steps >= MAX_BAD_STEPS:
             raise self._diverged(f"the loss has not been finite for {MAX_BAD_STEPS} steps")
         return result
@@ -109,13 +120,13 @@ class ResumableTrainer(RecipeTrainer):
         now = time.monotonic()
         self._next_save = now + min(LONGEST_UNSAVED_S, (now - started) / SAVING_SHARE)
 
-    def _agreed_stop_signal(self) -> int:
+    def _vote_on_stopping(self) -> SupportsFloat:
         """Return the signal that any rank has had: one that stopped alone would hang the rest."""
         if not self.is_ddp:
             return self._stop.signal
-        number = torch.tensor(self._stop.signal, device=self.device)
+        number = torch.full((), self._stop.signal, device=self.device)
         dist.all_reduce(number, dist.ReduceOp.MAX)
-        return int(number)
+        return Fetched(number) if self.fast_steps else number
 
     def _require_finite_weights(self) -> None:
         for name, tensor in self.bare_network.state_dict().items():

@@ -2,11 +2,16 @@
 
 import inspect
 import json
+from collections.abc import Iterable
 from typing import Any
 
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+from nnunet_organbench.engine import is_fast
 from nnunet_organbench.files import digest
 from nnunet_organbench.planning.overrides import PLANS_KEY
 from nnunet_organbench.training.recipe import RecipeTrainer
+from nnunet_organbench.wording import listing
 
 _RECIPE_METHODS = (
     "_build_loss",
@@ -44,13 +49,28 @@ def conditions(trainer: RecipeTrainer, splits: Any) -> dict[str, Any]:
         "weight decay": trainer.weight_decay,
         "foreground oversampling": trainer.oversample_foreground_percent,
         "deep supervision": trainer.enable_deep_supervision,
-        "recipe methods replaced": [name for name in _RECIPE_METHODS if _replaced(trainer, name)],
+        "recipe methods replaced": _replaced(trainer, _RECIPE_METHODS),
     }
 
 
-def _replaced(trainer: RecipeTrainer, method: str) -> bool:
-    package = inspect.unwrap(getattr(trainer, method)).__module__.partition(".")[0]
-    return package not in ("nnunetv2", "nnunet_organbench")
+def why_stock(trainer: RecipeTrainer, variable: str, methods: Iterable[str]) -> str | None:
+    """Say why fast code may not run that `variable` selects and that relies on `methods`."""
+    if not is_fast(trainer.device.type, variable):
+        return f"{variable} is not fast on {trainer.device.type}"
+    if replaced := _replaced(trainer, methods):
+        return f"{type(trainer).__name__} replaces {listing(replaced)}"
+    return None
+
+
+def _replaced(trainer: RecipeTrainer, methods: Iterable[str]) -> list[str]:
+    """Return those that a subclass or a mixin defines, be it one of nnU-Net's variants."""
+    holders = [vars(holder) for holder in (trainer, *type(trainer).__mro__)]
+    return [name for name in methods if any(_foreign(own[name]) for own in holders if name in own)]
+
+
+def _foreign(method: Any) -> bool:
+    module = getattr(inspect.unwrap(method), "__module__", "")
+    return module != nnUNetTrainer.__module__ and module.partition(".")[0] != "nnunet_organbench"
 
 
 def _digest(content: Any) -> str:

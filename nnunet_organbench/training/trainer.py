@@ -1,34 +1,30 @@
 """The trainer that all architectures share: the recipe, its safeguards and its record."""
 
-import os
 import shutil
 import statistics
 import uuid
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import write_json
 from nnunet_organbench.networks.cost import count_parameters
 from nnunet_organbench.planning.architectures import require_fit
 from nnunet_organbench.planning.folds import SPLITS
-from nnunet_organbench.processes import environment, usable_cores
 from nnunet_organbench.training import guards
-from nnunet_organbench.training.checkpoints import ResumableTrainer
 from nnunet_organbench.training.conditions import conditions
+from nnunet_organbench.training.feeding import FeedingTrainer
 from nnunet_organbench.training.record import RunRecord, read_record, validation_note
+from nnunet_organbench.training.validation import validate
 from nnunet_organbench.workspace import nnunet_folder
 
-_WORKERS = "nnUNet_n_proc_DA"
 
-
-class OrganBenchTrainer(ResumableTrainer):
+class OrganBenchTrainer(FeedingTrainer):
     """Subclass this and set `architecture` to put a network under the shared recipe."""
 
     output_folder_base: str
@@ -57,7 +53,7 @@ class OrganBenchTrainer(ResumableTrainer):
             super().__init__(plans, configuration, fold, dataset_json, device)
             guards.require_preprocessed(plans, Path(self.preprocessed_dataset_folder), self._splits)
         self._fold_folder = Path(self.output_folder)
-        self._workers = self._share_cores()
+        self.share_cores()
 
     def initialize(self) -> None:
         # Taken first, because DDP then gives each rank its own share of the oversampling.
@@ -77,8 +73,7 @@ class OrganBenchTrainer(ResumableTrainer):
         staging = self._fold_folder / f".staging-{self.local_rank}"
         staging.mkdir(exist_ok=True)
         self.output_folder_base = str(staging)
-        with environment({_WORKERS: str(self._workers)}):
-            super().on_train_start()
+        super().on_train_start()
         self.output_folder_base = str(model)
         write_json(staging / SPLITS, self._splits)
         for file in staging.glob("[!.]*"):
@@ -101,6 +96,9 @@ class OrganBenchTrainer(ResumableTrainer):
     def on_epoch_end(self) -> None:
         super().on_epoch_end()
         self._write_progress()
+        self.print_to_log_file(f"Waited for data: {self.waited_s:.2f} s")
+        left = round((self.num_epochs - self.current_epoch) * (self._pace() or 0))
+        self.print_to_log_file(f"Time left: {timedelta(seconds=left)}")
 
     def load_checkpoint(self, filename_or_checkpoint: Any) -> None:
         super().load_checkpoint(filename_or_checkpoint)
@@ -111,34 +109,21 @@ class OrganBenchTrainer(ResumableTrainer):
         self._weights = "final"
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
-        """Predict the fold's own cases, and note with which weights once all are there."""
-        note = validation_note(self._fold_folder)
         with guards.exiting_on_bad_input(), self._holding_fold():
-            note.unlink(missing_ok=True)
-            super().perform_actual_validation(save_probabilities)
-            if self.local_rank == 0:
-                write_json(note, {"checkpoint": self._weights})
+            validate(self, self._weights, save_probabilities, super().perform_actual_validation)
 
     def _holding_fold(self) -> AbstractContextManager[None]:
         return guards.holding(self._fold_folder) if self.local_rank == 0 else nullcontext()
 
     def _write_progress(self) -> None:
-        if self.local_rank != 0:
-            return
+        if self.local_rank == 0:
+            progress = {"epochs_done": self.current_epoch, "seconds_per_epoch": self._pace()}
+            replace(self._record, **progress).write(self._fold_folder)
+
+    def _pace(self) -> float | None:
+        """Return the median seconds of the latest epochs."""
         starts, ends = (
             self.logger.get_value(f"epoch_{at}_timestamps", None) for at in ("start", "end")
         )
         seconds = [end - start for start, end in zip(starts, ends, strict=True)][-10:]
-        pace = statistics.median(seconds) if seconds else None
-        record = replace(self._record, epochs_done=self.current_epoch, seconds_per_epoch=pace)
-        record.write(self._fold_folder)
-
-    def _share_cores(self) -> int:
-        """Return the number of loading workers, by the cores we were given and not the host's."""
-        cores = max(1, usable_cores() // (dist.get_world_size() if self.is_ddp else 1))
-        on_cpu = self.device.type == "cpu"  # then the network needs most of the cores itself
-        workers = min(get_allowed_n_proc_DA(), cores // 4 if on_cpu else cores)
-        workers = int(os.environ.get(_WORKERS, workers))
-        if on_cpu:
-            torch.set_num_threads(max(1, cores - workers))
-        return workers
+        return statistics.median(seconds) if seconds else None

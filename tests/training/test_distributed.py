@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_organbench.training.record import read_record
 from tests.tiny import DATASET, make_trainer, replan
+from tests.training.test_loss import check_across_ranks
 
 FOLD = f"nnUNet_results/{DATASET}/nnUNetTrainerUNETR__nnUNetPlans__3d_fullres_iso/fold_0"
 
@@ -26,6 +27,7 @@ def make_rank():
 
 def train_rank(rank, root):
     dist.init_process_group("gloo", f"file://{root}/store", rank=rank, world_size=2)
+    check_across_ranks()
     trainer = make_rank()
     if rank == 1:
         trainer.optimizer.register_step_post_hook(lambda *_: signal.raise_signal(signal.SIGTERM))

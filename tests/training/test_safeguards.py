@@ -143,7 +143,7 @@ def test_divergence_stops_training_and_keeps_the_good_checkpoint(planned, refusa
     steps = on_step(trainer, poison)
 
     assert "diverged in epoch 1" in refusal(trainer.run_training)
-    assert len(steps) <= iterations + 21
+    assert len(steps) <= iterations + 22  # 20 bad steps, each seen a step late
     for name in ("latest", "best"):
         weights = load(planned / FOLD / f"checkpoint_{name}.pth")["network_weights"]
         assert all(weight.isfinite().all() for weight in weights.values())
@@ -173,21 +173,32 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(planned, refusal):
     assert load(planned / FOLD / "checkpoint_final.pth")["current_epoch"] == 2
 
 
-def test_workers_are_sized_by_the_allocation(planned, monkeypatch):
+@pytest.mark.parametrize(
+    ("path", "workers", "expected"),
+    [("stock", "num_processes", (3, 1)), ("fast", "threads", (4, 1))],
+)
+def test_workers_are_sized_by_the_allocation(planned, monkeypatch, path, workers, expected):
+    monkeypatch.setenv("ORGANBENCH_DATA", path)
     monkeypatch.delenv("ORGANBENCH_CORES")
     monkeypatch.setattr(os, "cpu_count", lambda: 128)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 3})
     threads = torch.get_num_threads()
     trainer = make_trainer()
     trainer.run_training()
-    chosen = torch.get_num_threads(), trainer.dataloader_train.num_processes
+    chosen = torch.get_num_threads(), getattr(trainer.dataloader_train, workers)
     torch.set_num_threads(threads)
 
-    assert chosen == (3, 1)
+    assert chosen == expected
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_to_the_real_command_leaves_no_process(planned, monkeypatch, number):
+@pytest.mark.parametrize(
+    ("number", "path", "processes"),
+    [(signal.SIGTERM, "fast", 1), (signal.SIGTERM, "stock", 3), (signal.SIGKILL, "stock", 3)],
+)
+def test_a_signal_to_the_real_command_leaves_no_process(
+    planned, monkeypatch, number, path, processes
+):
+    monkeypatch.setenv("ORGANBENCH_DATA", path)
     replan(planned, iterations_per_epoch=100_000)
     monkeypatch.setenv("nnUNet_n_proc_DA", "1")
     command = [script("nnUNetv2_train"), "901", "3d_fullres", "0", "-device", "cpu"]
@@ -196,7 +207,7 @@ def test_a_signal_to_the_real_command_leaves_no_process(planned, monkeypatch, nu
     )
     try:
         wait_until(Path(planned, FOLD, "organbench.json").exists)
-        assert len(processes_using(planned)) == 3
+        assert len(processes_using(planned)) == processes
         process.send_signal(number)
         status = process.wait(60)
         wait_until(lambda: not processes_using(planned), 20)
