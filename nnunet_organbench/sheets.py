@@ -3,13 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_json
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_text
@@ -17,6 +20,8 @@ from nnunet_organbench.wording import listing
 
 MAX_BYTES = 2**31
 _HEADER_WITHIN_ROWS = 30
+_ROWS_AT_A_TIME = 2000  # as Python objects, cells take ten times the memory
+_TEXT = np.dtypes.StringDType()
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "–", "—"}
 # A spreadsheet would run these as formulas. Our own guard is guarded too, so it can be undone.
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -35,7 +40,23 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
         formulas = {text: f"'{text}" for text in column.unique() if re.match(_FORMULA, str(text))}
         if formulas:
             guarded[name] = column.astype(object).replace(formulas)
-    return guarded.to_csv(index=False, lineterminator="\n").encode()
+    floats = table.select_dtypes("float64").columns
+    out = io.BytesIO()
+    for start in range(0, len(table) or 1, 10 * _ROWS_AT_A_TIME):
+        rows = guarded.iloc[start : start + 10 * _ROWS_AT_A_TIME]
+        spelled = {name: _spelled(rows[name].to_numpy(float, na_value=np.nan)) for name in floats}
+        rows = rows.assign(**{n: pd.Series(s, rows.index, object) for n, s in spelled.items()})
+        rows.to_csv(out, header=not start, index=False, lineterminator="\n")
+    return out.getvalue()
+
+
+def _spelled(values: np.ndarray) -> list[str]:
+    """Write floats as pandas does, but several times faster. The two differ only in exponents."""
+    cells = to_json(values.tolist()).decode()[1:-1].replace("NaN", "").split(",")[: len(values)]
+    sizes = np.abs(values)
+    for place in np.flatnonzero(((sizes > 0) & (sizes < 1e-4)) | (sizes >= 1e15)):
+        cells[place] = str(values[place])
+    return cells
 
 
 def name_key(name: str) -> str:
@@ -50,25 +71,27 @@ def column_key(header: str) -> str:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table's cells as text, indexed by line number.
+    """A table's cells as text, with each row's line number.
 
     Known columns are under our names, and the others under their headers.
     """
 
     source: str
-    cells: pd.DataFrame
+    lines: pd.Index
+    cells: Mapping[str, np.ndarray]
     headers: Mapping[str, str]
-    delimiter: str = ","
+    delimiter: str
 
     def fault(self, line: int, column: str, cause: str) -> InputError:
         """Word an error about one cell."""
-        cell = self.cells.at[line, column]
+        cell = self.cells[column][self.lines.get_loc(line)]
         return InputError(f"{self.source}, line {line}: {column} is {cell!r}, {cause}")
 
     def text(self, column: str) -> pd.Series:
         """Return a column without stray spaces or the guard of `csv_bytes`."""
-        cells = self.cells[column]
-        return cells.map({c: re.sub(f"^'(?={_FORMULA})", "", c.strip()) for c in cells.unique()})
+        codes, distinct = pd.factorize(self.cells[column].astype(object))
+        clean = [re.sub(f"^'(?={_FORMULA})", "", cell.strip()) for cell in distinct]
+        return pd.Series(np.array(clean, object)[codes], self.lines)
 
     def names(self, column: str) -> pd.Series:
         """Return `text`, which must be filled in on every row."""
@@ -79,30 +102,31 @@ class Sheet:
 
     def numbers(self, columns: Collection[str]) -> pd.DataFrame:
         """Return columns as floats, NaN where empty, whichever decimal mark they use."""
-        cells = {column: self.cells[column].tolist() for column in columns}
-        if any("," in "".join(column) for column in cells.values()):
-            self._refuse_doubtful_marks(cells)
-        parsed = {column: self._parse(column, cells[column]) for column in columns}
-        return pd.DataFrame(parsed, index=self.cells.index, dtype=float)
-
-    def _parse(self, column: str, cells: list[str]) -> list[float]:
-        values: list[float] = []
         try:
-            for cell in cells:
-                try:
-                    values.append(float(cell.replace(",", ".")))
-                except ValueError:
-                    values.append(_typed_number(cell))
+            parsed = {column: _plain_numbers(self.cells[column]) for column in columns}
         except ValueError:
-            line = self.cells.index[len(values)]
-            raise self.fault(line, column, "not a number. Mend or empty it.") from None
-        return values
+            cells = {column: self.cells[column].tolist() for column in columns}
+            if any("," in "".join(column) for column in cells.values()):
+                self._refuse_doubtful_marks(cells)
+            parsed = {column: self._typed_numbers(column, cells[column]) for column in columns}
+        return pd.DataFrame(parsed, index=self.lines, dtype=float)
+
+    def where(self, column: str, kept: pd.Series) -> "Sheet":
+        """Return one column, with only the `kept` cells filled in."""
+        return replace(self, cells={column: np.where(kept.to_numpy(), self.cells[column], "")})
+
+    def _typed_numbers(self, column: str, cells: list[str]) -> np.ndarray:
+        values = list(map(typed_number, cells))
+        if None in values:
+            line = self.lines[values.index(None)]
+            raise self.fault(line, column, "not a number. Mend or empty it.")
+        return np.array(values)
 
     def _refuse_doubtful_marks(self, cells: Mapping[str, list[str]]) -> None:
         """Read 1,234 or 1.234 as a decimal only if the table's other numbers agree."""
         marks, doubtful = set(), []
         for column, texts in cells.items():
-            for line, cell in zip(self.cells.index, texts, strict=True):
+            for line, cell in zip(self.lines, texts, strict=True):
                 if match := _DECIMAL_OR_THOUSANDS.fullmatch(cell.strip()):
                     doubtful.append((line, column, match[1]))
                 elif "," in cell or "." in cell:
@@ -122,15 +146,27 @@ def is_empty(cell: str) -> bool:
     return cell.strip().casefold() in _NO_VALUE
 
 
-def _typed_number(cell: str) -> float:
-    if is_empty(cell):
-        return np.nan
+def _plain_numbers(cells: np.ndarray) -> np.ndarray:
+    values, filled = np.full(len(cells), np.nan), cells != ""
+    values[filled] = cells[filled].astype(float)
+    return values
+
+
+def typed_number(cell: str) -> float | None:
+    """Read a number as people type it. An empty cell is NaN, and other text None."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        if is_empty(cell):
+            return np.nan
     text = " ".join(cell.replace("−", "-").split())
     if text.endswith("%"):
-        return float(text[:-1].replace(",", ".").strip() + "e-2")
-    if match := _GROUPED.fullmatch(text):
+        text = text[:-1].strip() + "e-2"
+    elif match := _GROUPED.fullmatch(text):
         text = text.replace(match[1], "")
-    return float(text.replace(",", "."))
+    with suppress(ValueError):
+        return float(text.replace(",", "."))
+    return None
 
 
 def read_sheet(
@@ -152,30 +188,47 @@ def read_sheet(
     known = {column_key(each): ours for ours, others in columns.items() for each in (ours, *others)}
     try:
         delimiter, skipped, headers = _find_header(name, text, known, required)
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        numbered = [(reader.line_num, row) for row in islice(reader, skipped, None)]
+        width = max(place for place, header in enumerate(headers, 1) if header.strip())
+        rows = _rows(name, text, delimiter, skipped, headers, width)
+        lines, blocks = [], []
+        while block := dict(islice(rows, _ROWS_AT_A_TIME)):
+            lines += block
+            blocks.append(np.array([*block.values()], _TEXT))
     except csv.Error as error:
         raise InputError(f"{name} is not a CSV table: {error}. Check its quotes.") from error
-    rows = {
-        line: row
-        for line, row in numbered
-        if any(map(str.strip, row)) and row != headers  # joined files repeat the header
-    }
-    width = max(place for place, header in enumerate(headers, 1) if header.strip())
-    for line, row in rows.items():
-        if len(row) < width or any(map(str.strip, row[width:])):
-            raise InputError(
-                f"{name}, line {line}: {len(row)} cells under a header of {width}. Complete or "
-                f"remove the row, and put quotes around any value with a {delimiter!r} in it."
-            )
-    if not rows:
+    if not lines:
         raise InputError(f"{name} has a header but no rows. Check that it is the right file.")
     ours = [known.get(column_key(header), header.strip()) for header in headers[:width]]
     if twice := sorted({each for each in ours if each and ours.count(each) > 1}):
         raise InputError(f"{name} has more than one column for {listing(twice)}. Keep one.")
-    cells = pd.DataFrame([row[:width] for row in rows.values()], list(rows), ours, dtype=object)
-    named = dict(zip(ours, headers, strict=False))
-    return Sheet(name, cells.drop(columns="", errors="ignore"), named, delimiter)
+    cells = {
+        column: np.concatenate([block[:, place] for block in blocks])
+        for place, column in enumerate(ours)
+        if column
+    }
+    return Sheet(name, pd.Index(lines), cells, dict(zip(ours, headers, strict=False)), delimiter)
+
+
+def _reader(text: str, delimiter: str) -> Any:
+    lines = (match[0] for match in re.finditer(r".*\n|.+", text))  # io.StringIO would copy it all
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _rows(
+    name: str, text: str, delimiter: str, skipped: int, headers: list[str], width: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row that holds something, with its line number."""
+    reader = _reader(text, delimiter)
+    for row in islice(reader, skipped, None):
+        if not any(map(str.strip, row)) or row == headers:  # joined files repeat the header
+            continue
+        if len(row) < width or any(map(str.strip, row[width:])):
+            raise InputError(
+                f"{name}, line {reader.line_num}: {len(row)} cells under a header of {width}. "
+                f"Complete or remove the row, and put quotes around any value with a "
+                f"{delimiter!r} in it."
+            )
+        yield reader.line_num, row[:width]
 
 
 def _find_header(
@@ -185,8 +238,7 @@ def _find_header(
     lacking = list(required)
     start = text[:100_000]
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(start), delimiter=delimiter, skipinitialspace=True)
-        for number, row in enumerate(islice(reader, _HEADER_WITHIN_ROWS), 1):
+        for number, row in enumerate(islice(_reader(start, delimiter), _HEADER_WITHIN_ROWS), 1):
             present = {known.get(column_key(cell)) for cell in row}
             absent = [column for column in required if column not in present]
             if not absent:

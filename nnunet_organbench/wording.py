@@ -33,6 +33,11 @@ def score(value: float, metric: Metric) -> str:
     return decimal(value, 2 if metric.unit else 3)
 
 
+def with_unit(value: float, metric: Metric) -> str:
+    """Format a score with its unit."""
+    return f"{score(value, metric)} {metric.unit}".strip()
+
+
 def heading(metric: Metric) -> str:
     """Name a metric with its unit, as in "HD95 (mm)"."""
     return f"{metric.label} ({metric.unit})" if metric.unit else metric.label

@@ -13,6 +13,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.sheets import name_key
+from nnunet_organbench.spinner import step
 from nnunet_organbench.stats.grid import KEYS
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.volumes.labels import organ_key
@@ -57,6 +58,11 @@ def compare_cohorts(
 
 def read_scores(tables: Tables, only_predicted: bool) -> Scores:
     """Read and join the scores of one cohort."""
+    with step("Reading the scores"):
+        return _read_scores(tables, only_predicted)
+
+
+def _read_scores(tables: Tables, only_predicted: bool) -> Scores:
     given = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else list(tables)
     sources = [source for each in given for source in _expand(each)]
     if not sources:
@@ -130,6 +136,8 @@ def _unify_spellings(table: pd.DataFrame, key: str, same: Callable[[str], Hashab
     spellings: dict[Hashable, list[str]] = {}
     for name in table[key].unique():
         spellings.setdefault(same(name), []).append(name)
+    if all(len(names) == 1 for names in spellings.values()):
+        return []
     others = [other for other in KEYS if other != key]
     first = {name: names[0] for names in spellings.values() for name in names}
     unified = table[key].map(first)

@@ -1,6 +1,7 @@
 """Reading one file of saved scores: a CSV table, or nnU-Net's `summary.json`."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -52,7 +53,10 @@ def read_score_table(source: Path | pd.DataFrame) -> Scores:
     for key in KEYS:
         names[key] = sheet.names(key)
         # "Average" may well be an ensemble's name, but no case or organ is called that.
-        if key != "model" and (totals := names[key].str.casefold().isin(_TOTALS)).any():
+        if (
+            key != "model"
+            and (totals := _each_distinct(names[key], str.casefold).isin(_TOTALS)).any()
+        ):
             raise sheet.fault(totals.idxmax(), key, "which is a summary. Remove such rows.")
     table = sheet.numbers([column for column in sheet.cells if column in _NUMBERS])
     findings = []
@@ -64,16 +68,16 @@ def read_score_table(source: Path | pd.DataFrame) -> Scores:
                 "empty. If they are missed organs, the means flatter the models that missed them."
             )
         if "%" in sheet.headers[column]:
-            table[column] /= np.where(sheet.cells[column].str.contains("%"), 1, 100)
+            table[column] /= np.where(sheet.text(column).str.contains("%"), 1, 100)
         most = 1 + 1e-6 if column in _SHARES else np.inf
         if (wrong := (table[column] < 0) | (table[column] > most)).any():
             fix = f"outside 0 to 1. For percentages, name the column '{column} (%)'."
             raise sheet.fault(wrong.idxmax(), column, fix if most < np.inf else "below 0. Mend it.")
     table = table.assign(**names)
-    table["case"] = table["case"].map({name: case_name(name) for name in table["case"].unique()})
+    table["case"] = _each_distinct(table["case"], case_name)
     table["fold"] = _folds(sheet)
     if "status" in sheet.cells:
-        status = sheet.text("status").str.casefold()
+        status = _each_distinct(sheet.text("status"), str.casefold)
         table["status"] = status.mask(status == "")
         if (wrong := ~status.isin(["", *_STATUSES])).any():
             cause = unknown_choice("status", table.at[wrong.idxmax(), "status"], _STATUSES)
@@ -148,12 +152,16 @@ def _nnunet_place(folder: str) -> tuple[str, str]:
     return folder, str(UNKNOWN_FOLD) if "/ensembles/ensemble___" in folder else ""
 
 
+def _each_distinct(names: pd.Series, change: Callable[[str], str]) -> pd.Series:
+    return names.map({name: change(name) for name in names.unique()})
+
+
 def _status(reference: pd.Series, predicted: pd.Series) -> np.ndarray:
     return np.array(_STATUSES)[2 * (reference == 0) + (predicted == 0)]
 
 
 def _folds(sheet: Sheet) -> pd.Series:
-    cells = sheet.text("fold") if "fold" in sheet.cells else pd.Series("", sheet.cells.index)
+    cells = sheet.text("fold") if "fold" in sheet.cells else pd.Series("", sheet.lines)
     folds = {}
     for line, cell in cells.drop_duplicates().items():
         match = re.fullmatch(r"(?:fold[ _]?)?(-1|\d{1,9})(?:[.,]0+)?", cell, flags=re.IGNORECASE)

@@ -8,11 +8,20 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.sheets import MissingColumn, Sheet, is_empty, name_key, read_sheet
+from nnunet_organbench.sheets import (
+    MissingColumn,
+    Sheet,
+    is_empty,
+    name_key,
+    read_sheet,
+    typed_number,
+)
 from nnunet_organbench.wording import listing
 
 CASE_HEADERS = ("case_id", "case_name", "image_id", "subject", "subject_id", "patient_id")
 MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture")
+# What a spreadsheet shows for a formula that failed, such as #DIV/0!, #NAME? or Err:502.
+_FORMULA_ERROR = r"#[\w/]+[!?]|Err:\d+"
 _COSTS = {
     "parameters": ("params",),
     "gflops": (),
@@ -28,7 +37,7 @@ def case_name(text: str) -> str:
 
 
 def read_case_table(path: Path, cases: Collection[str] | None) -> pd.DataFrame:
-    """Read subgroups, indexed by case: numeric columns as floats, the rest as text.
+    """Read subgroups, indexed by case: numbers as floats, and the rest as text.
 
     Given `cases`, the index has their spelling and other rows are dropped.
     """
@@ -75,13 +84,16 @@ def _keyed_sheet(path: Path) -> Sheet:
 
 
 def _variable(sheet: Sheet, column: str) -> pd.Series:
-    try:
-        numbers = sheet.numbers([column])[column]
-        return numbers.where(np.isfinite(numbers))
-    except InputError:
-        text = sheet.text(column)
-        text = text.groupby(text.str.casefold()).transform("first")
-        return text.mask(text.map(is_empty) & (text.str.casefold() != "none"))
+    """Return text, or if most cells are numbers, those as floats beside any words such as ">89"."""
+    text = sheet.text(column)
+    text = text.groupby(text.str.casefold()).transform("first")
+    text = text.mask(text.map(is_empty) & (text.str.casefold() != "none"))
+    text = text.mask(text.str.fullmatch(_FORMULA_ERROR, na=False)).astype(object)
+    is_number = text.map(lambda cell: pd.notna(cell) and pd.notna(typed_number(cell)))
+    if 2 * is_number.sum() <= text.count():
+        return text
+    numbers = sheet.where(column, is_number).numbers([column])[column]
+    return text.mask(is_number, numbers.where(np.isfinite(numbers)))
 
 
 def _index_by(

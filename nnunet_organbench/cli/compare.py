@@ -7,7 +7,12 @@ summary.json, or an nnU-Net model folder.
 import argparse
 from pathlib import Path
 
-from nnunet_organbench.cli.results import add_result_arguments, print_results, result_options
+from nnunet_organbench.cli.results import (
+    add_result_arguments,
+    collect_less_garbage,
+    print_results,
+    result_options,
+)
 from nnunet_organbench.errors import InputError
 
 EXAMPLE = (
@@ -38,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Compare, write the results and print the tables."""
+    collect_less_garbage()
     from nnunet_organbench.analysis.compare import compare, compare_cohorts
 
     cohorts = {name: tables for name, *tables in args.cohort}

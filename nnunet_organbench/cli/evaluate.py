@@ -6,11 +6,14 @@ again with the same -o scores only what is new or changed.
 """
 
 import argparse
-import atexit
-import gc
 from pathlib import Path
 
-from nnunet_organbench.cli.results import add_result_arguments, print_results, result_options
+from nnunet_organbench.cli.results import (
+    add_result_arguments,
+    collect_less_garbage,
+    print_results,
+    result_options,
+)
 from nnunet_organbench.scoring.choices import CHOICES
 
 EXAMPLE = "organbench-evaluate labelsTs unet=pred/unet swin=pred/swin --labels amos -o results"
@@ -70,11 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Score, write the results and print the table."""
-    # Searching the libraries' objects for garbage, as they load and again on leaving, would take
-    # a quarter of a short run.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
+    collect_less_garbage()
     from nnunet_organbench.analysis.evaluate import evaluate
     from nnunet_organbench.scoring.sources import name_models
 
@@ -94,8 +93,6 @@ def run(args: argparse.Namespace) -> None:
         **result_options(args),
     )
     print_results(results, args.out)
-    for note in results.scores.notes:
-        print(f"Note: {note}")
 
 
 def _split_name(argument: str) -> tuple[str | None, str]:

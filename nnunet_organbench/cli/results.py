@@ -1,6 +1,8 @@
 """The options and the terminal summary shared by the commands that write results."""
 
 import argparse
+import atexit
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +44,14 @@ def result_options(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def collect_less_garbage() -> None:
+    """Save the quarter of a short run that goes on searching the libraries' objects for it."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def print_results(results: "Results", out: Path | None, title: str = "") -> None:
-    """Print each organ's means, what the tests say, any findings, and where `out` is."""
+    """Print each organ's means, what the tests say, any findings and notes, and where `out` is."""
     from rich.console import Console
 
     from nnunet_organbench.wording import count
@@ -63,8 +71,12 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
             or "* The leader beats every other model (two-sided Wilcoxon, Holm over all pairs). "
             "(+N) It does not beat N of them; that does not make them equal."
         )
+    if grid.tolerance_text:
+        console.print(f"NSD is at {grid.tolerance_text}.", results.penalty or "")
     for finding in results.findings:
         console.print(f"WARNING: {finding}", style="bold red", soft_wrap=True)
+    for note in results.scores.notes:
+        console.print(f"Note: {note}", soft_wrap=True)
     if out is not None:
         report = Path(out) / "report.html"
         where = f"Report: {report}" if report.is_file() else f"Tables: {out}"

@@ -2,15 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from surface_distance import lookup_tables
 
 # How many voxels to either side one 64-bit read of a row is sure to show.
 WINDOW = 28
-# Building a table takes longer than scoring a small array.
-area_table = lru_cache(lookup_tables.create_table_neighbour_code_to_surface_area)
+# For each code of eight voxels, the normals of up to four triangles.
+_NORMALS = np.array(
+    [[*each, *[[0, 0, 0]] * (4 - len(each))] for each in lookup_tables._NEIGHBOUR_CODE_TO_NORMALS]
+)
+
+
+def area_table(spacing_mm: Sequence[float]) -> np.ndarray:
+    """Equal surface-distance's table of areas, whose loop is slower than scoring a small array."""
+    a, b, c = spacing_mm
+    normals = _NORMALS * (b, a, a) * (c, c, b)
+    return np.sqrt(np.vecdot(normals, normals)).sum(axis=1)
 
 
 class Frame:
@@ -59,7 +68,8 @@ class Frame:
         """
         zero, steps = np.zeros(1), np.arange(WINDOW + 2)
         reach = self.lengths_mm((zero, zero, steps[-1:]))[0]
-        dz, dy = (grid.ravel() for grid in np.meshgrid(*[np.arange(2 * WINDOW)] * 2))
+        spans = (np.arange(min(2 * WINDOW, self.shape[axis] + 1)) for axis in self.order[:2])
+        dz, dy = (grid.ravel() for grid in np.meshgrid(*spans))
         row_mm = self.lengths_mm((dz, dy, zero))
         rows = np.argsort(row_mm)[: np.count_nonzero(row_mm < reach)]
         lengths = self.lengths_mm((dz[rows, None], dy[rows, None], steps))

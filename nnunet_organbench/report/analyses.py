@@ -1,6 +1,7 @@
 """Descriptive analyses, each as computed sentences and tables. None of them is a verdict."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -52,14 +53,14 @@ def differences(results: Results) -> Iterator[Block]:
             "the means and are not tested."
         )
     places = [results.by_organ(m.column, "rank").drop(OVERALL) for m in metrics]
+    tops = (1, 3) if len(results.grid.models) > 3 else (1,)
     yield Table(
         "top-counts",
-        "Top-1 and top-3 counts",
-        "Organs on which the model's mean ranks first, and among the first three. Ties count for "
-        "each model. Not tested.",
-        ["Model", *(f"{m.label} top {top}" for m in metrics for top in (1, 3))],
+        f"Top-1{' and top-3' * (3 in tops)} counts",
+        "Organs on which the model's mean ranks that high. Ties count for each model. Not tested.",
+        ["Model", *(f"{m.label} top {top}" for m in metrics for top in tops)],
         [
-            [model, *(str((place[model] <= top).sum()) for place in places for top in (1, 3))]
+            [model, *(str((place[model] <= top).sum()) for place in places for top in tops)]
             for model in results.ranked_models
         ],
     )
@@ -114,9 +115,19 @@ def _variants(
 
 
 def worst_cases(results: Results) -> Iterator[Table]:
-    """Yield each organ's hardest cases with every model's score on them."""
+    """Yield each organ's hardest cases with every model's score on them.
+
+    A stray island hardly moves Dice, so the worst cases on HD95 are often others.
+    """
+    first, *others = results.grid.headline
+    yield _worst_cases(results, first, "worst-cases")
+    if (hd95 := METRICS["hd95_mm"]) in others:
+        yield replace(_worst_cases(results, hd95, "worst-cases-hd95_mm"), folded=True)
+
+
+def _worst_cases(results: Results, metric: Metric, name: str) -> Table:
     grid = results.grid
-    metric, values, merit = rankings.worst_cases(grid)
+    values, merit = rankings.worst_cases(grid, metric)
     order = [grid.models.index(model) for model in results.ranked_models]
     rows = [
         [
@@ -127,9 +138,9 @@ def worst_cases(results: Results) -> Iterator[Table]:
         for c in np.argsort(merit[:, o], kind="stable")[:_WORST]
         if not np.isnan(merit[c, o])
     ]
-    yield Table(
-        "worst-cases",
-        "Each organ's worst cases",
+    return Table(
+        name,
+        f"Each organ's worst cases on {metric.label}",
         f"{heading(metric)} on the cases with the worst mean over models, up to {_WORST} an organ. "
         "Where every model fails, check the reference.",
         ["Organ", "Case", *results.ranked_models],

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.metrics.catalog import METRICS
 from nnunet_organbench.report.parts import Row, difference_interval, summary_rows, verdict_rows
 from nnunet_organbench.stats.grid import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED
 from nnunet_organbench.stats.wilcoxon import fewest_cases
-from nnunet_organbench.wording import count, listing, score
+from nnunet_organbench.wording import count, listing, with_unit
 
 _TASKS = {
     "radiotherapy": ("hd95_mm", "Radiotherapy: HD95 on the organs at risk"),
@@ -68,7 +68,7 @@ def answers(results: Results) -> dict[tuple[str, str], Answer]:
         behind = sum(row["verdict"] == BEHIND for row in others)
         found[organ, column] = Answer(
             leaders=leaders,
-            value=_with_unit(best["mean"], metric),
+            value=with_unit(best["mean"], metric),
             counts=counts(summary[best["model"], organ, column]),
             rivals={verdict: models for verdict, models in rivals.items() if models},
             beats_all=0 < behind == len(results.grid.models) - 1,
@@ -168,7 +168,3 @@ def _cost(costs: pd.DataFrame) -> dict[str, Any] | None:
 
 def _lists(table: pd.DataFrame) -> list[list[float | None]]:
     return [[None if pd.isna(v) else float(v) for v in row] for row in table.to_numpy()[:-1]]
-
-
-def _with_unit(value: float, metric: Metric) -> str:
-    return f"{score(value, metric)} {metric.unit}".strip()

@@ -1,6 +1,7 @@
 """The figures drawn from scores. Each yields nothing when its inputs are not there."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -116,17 +117,25 @@ def dice_against_hd95(results: Results) -> Iterator[Picture]:
         return
     organs = list(organ_spread(results, results.grid.headline[0]).index[:4])
     dice, hd95 = results.by_organ("dice"), results.by_organ("hd95_mm")
+    ends = {m: [results.by_organ(m, e) for e in ("ci_low", "ci_high")] for m in ("dice", "hd95_mm")}
     columns, rows = min(len(organs), 2), (len(organs) + 1) // 2
     figure = new_figure(2.3 * rows + _legend_height(results))
     for place, organ in enumerate(organs, 1):
         axes = figure.add_subplot(rows, columns, place)
         for number, model in enumerate(dice):
             axes.scatter(dice.at[organ, model], hd95.at[organ, model], 28, **look(number))
+        colours = [look(number)["color"] for number in range(dice.shape[1])]
+        lines: dict[str, Any] = {"colors": colours, "linewidth": 0.6, "alpha": 0.6, "zorder": 0.9}
+        axes.hlines(hd95.loc[organ], *(end.loc[organ] for end in ends["dice"]), **lines)
+        axes.vlines(dice.loc[organ], *(end.loc[organ] for end in ends["hd95_mm"]), **lines)
         axes.set(title=wrapped(organ), xlabel="Dice", ylabel="HD95 (mm)")
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         axes.locator_params(nbins=5)
         axes.grid()
     _legend(figure, results)
     caption = f"Means on the {count(len(organs), 'organ')} with the widest spread of Dice."
+    if ends["dice"][0].notna().any(axis=None):
+        caption += " Lines are their 95% bootstrap intervals."
     yield finish(figure, "dice-hd95", "Dice against HD95", f"{caption} Lower right is best.")
 
 
@@ -166,5 +175,5 @@ def _legend_height(results: Results) -> float:
 
 def _legend(figure: Figure, results: Results) -> None:
     labels = [f" {wrapped(model)}" for model in results.ranked_models]  # "_x" would be hidden
-    markers = figure.axes[0].collections
+    markers = figure.axes[0].collections[: len(labels)]
     figure.legend(markers, labels, loc="outside lower center", ncols=_legend_columns(results))

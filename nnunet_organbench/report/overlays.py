@@ -1,7 +1,7 @@
 """The figures drawn from label maps: one case in overview, and slices under every model."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
-from scipy.ndimage import gaussian_filter
+from matplotlib.patheffects import withStroke
+from scipy.ndimage import distance_transform_edt, find_objects, gaussian_filter
 
 from nnunet_organbench.processes import for_each, usable_cores
 from nnunet_organbench.report.canvas import (
@@ -20,16 +21,18 @@ from nnunet_organbench.report.canvas import (
     ORANGE,
     SKY,
     finish,
+    house_style,
     new_figure,
     text_height,
     wrapped,
 )
 from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.scoring.scores import CaseMaps
+from nnunet_organbench.spinner import step
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.rankings import worst_cases
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.wording import score
+from nnunet_organbench.wording import with_unit
 
 MAX_ORGANS = 20
 _COLUMNS = 5
@@ -38,6 +41,7 @@ _MARGIN_MM = 25
 _SOFT_TISSUE_HU = (-160, 240)
 _PALETTE = np.array([to_rgb(colour) for colour in (*COLOURS[:-1], "#F0E442")])
 _PREDICTED = np.array(to_rgb(ORANGE))
+_HALO = [withStroke(linewidth=1.5, foreground="white")]
 _VIEW = "Axial, seen from the feet: the patient's right is on the left, anterior at the top."
 
 
@@ -62,13 +66,13 @@ class _Slice:
     masks: dict[str, np.ndarray]
 
 
-def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> Iterator[Picture]:
-    """Yield an overview, the best case of the hardest organ, and the hard organs' worst cases."""
+def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> list[Picture]:
+    """Draw an overview, the best case of the hardest organ, and the hard organs' worst cases."""
     grid = results.grid
-    _, _, merit = worst_cases(grid)
+    _, merit = worst_cases(grid, grid.headline[0])
     organs = [o for o in np.argsort(missing.mean(merit, 0)) if not np.isnan(merit[:, o]).all()]
     if not organs:
-        return
+        return []
     wanted = []
     for o in organs[:MAX_ORGANS]:
         slug = re.sub(r"[^a-z0-9]+", "-", grid.organs[o].lower())[:40].strip("-")
@@ -81,10 +85,13 @@ def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> Iterator
     cut = partial(_cut_slices, results, read_case, wanted)
     found = for_each(cut, cases, "Reading overlays", workers=min(usable_cores(), _MAX_READERS))
     slices = {key: each for of_case in found for key, each in of_case.items()}
-    yield _overview(read_case(grid.cases[best.case]), grid.organs, grid.cases[best.case])
-    for each in wanted:
-        if each in slices:
-            yield _under_models(each, slices[each], results, folded=each not in wanted[:2])
+    with house_style(), step("Drawing overlays"):
+        overview = _overview(read_case(grid.cases[best.case]), grid.organs, grid.cases[best.case])
+        return [overview] + [
+            _under_models(each, slices[each], results, folded=each not in wanted[:2])
+            for each in wanted
+            if each in slices
+        ]
 
 
 def _cut_slices(
@@ -127,13 +134,13 @@ def _areas(mask: np.ndarray) -> np.ndarray:
 
 
 def _under_models(wanted: _Wanted, cut: _Slice, results: Results, *, folded: bool) -> Picture:
-    grid, metric = results.grid, results.grid.headline[0]
-    scores = grid.values(metric.column)[:, wanted.case, wanted.organ]
+    grid = results.grid
+    scores = {m: grid.values(m.column)[:, wanted.case, wanted.organ] for m in grid.headline[:2]}
     x_mm, y_mm, _ = cut.spacing_mm
     columns = min(len(cut.masks), _COLUMNS)
     rows = -(-len(cut.masks) // columns)
     side = 1.44 if columns > 3 else 2.2
-    height = side + 0.15 + text_height(cut.masks, 20)
+    height = side + 0.28 + text_height(cut.masks, 20)
     figure = new_figure(rows * height, columns * side)
     figure.set_layout_engine(None)
     # One set of axes, in inches, for all the panels: a set for each would take most of the time.
@@ -153,8 +160,8 @@ def _under_models(wanted: _Wanted, cut: _Slice, results: Results, *, folded: boo
         lines = LineCollection([corner + line for line in outline], colors=SKY, linewidths=1)
         axes.add_collection(lines, autolim=False)
         number = grid.models.index(model)
-        value = f"{metric.label} {score(scores[number], metric)}"
-        value = "missed" if grid.missed[number, wanted.case, wanted.organ] else value
+        value = "\n".join(f"{m.label} {with_unit(of[number], m)}" for m, of in scores.items())
+        value = "missed\n" if grid.missed[number, wanted.case, wanted.organ] else value
         label = f"{wrapped(model, 20)}\n{value}"
         axes.text((left + right) / 2, top + 0.04, label, size=7, ha="center", va="bottom")
     title = (
@@ -177,7 +184,7 @@ def _overview(maps: CaseMaps, organs: list[str], case: str) -> Picture:
     named = np.unique(axial[axial > 0])[:16]
     image = maps.image([z])
     grey = _grey(None if image is None else image[..., 0], axial > 0)
-    names = [f" {wrapped(organs[label - 1], 22)}" for label in named]
+    names = [f"{n} {wrapped(organs[label - 1], 22)}" for n, label in enumerate(named, 1)]
     figure = new_figure(3.6 + text_height(organs, 22) * -(-len(named) // 4))
     left, right = figure.subplots(1, 2)
     x_mm, y_mm, z_mm = maps.spacing_mm
@@ -185,11 +192,18 @@ def _overview(maps: CaseMaps, organs: list[str], case: str) -> Picture:
         left, np.where(axial[..., None] > 0, 0.4 * grey + 0.6 * _colour(axial), grey), y_mm / x_mm
     )
     _show(right, _from_the_front(labels, maps.spacing_mm), z_mm / x_mm)
+    for number, label in enumerate(named, 1):
+        inside = _upright(axial == label)
+        box = find_objects(inside.view(np.uint8))[0]
+        depth = distance_transform_edt(np.pad(inside[box], 1))
+        row, column = np.unravel_index(depth.argmax(), depth.shape)
+        at = column + box[1].start - 1, row + box[0].start - 1
+        left.text(*at, str(number), size=6, ha="center", va="center", path_effects=_HALO)
     left.set_title("Axial")
     right.set_title("3-D, from the front")
     patches = [Patch(color=tuple(_colour(label))) for label in named]
     figure.legend(patches, names, loc="outside lower center", ncols=4, fontsize=7)
-    caption = f"The legend names organs in the axial slice. {_VIEW}"
+    caption = f"The legend numbers the organs in the axial slice. {_VIEW}"
     return finish(figure, "overview", f"Reference labels of {case}", caption)
 
 

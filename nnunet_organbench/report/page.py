@@ -12,7 +12,7 @@ from nnunet_organbench.report import analyses, figures
 from nnunet_organbench.report.answer import Answer, answers, chooser_data, headline
 from nnunet_organbench.report.canvas import house_style
 from nnunet_organbench.report.methods import methods
-from nnunet_organbench.report.overlays import MAX_ORGANS, overlays
+from nnunet_organbench.report.overlays import MAX_ORGANS
 from nnunet_organbench.report.parts import Block, Picture, Section
 from nnunet_organbench.report.score_tables import ScoreTables
 from nnunet_organbench.report.tables import Table
@@ -32,7 +32,10 @@ class _Cohort:
 
 
 def render(
-    results: Mapping[str, Results], folders: Mapping[str, str], costs: pd.DataFrame | None
+    results: Mapping[str, Results],
+    folders: Mapping[str, str],
+    costs: pd.DataFrame | None,
+    overlays: Mapping[str, list[Picture]],
 ) -> tuple[str, dict[str, bytes]]:
     """Return the page, and the files of the figures and tables by their relative paths.
 
@@ -40,10 +43,18 @@ def render(
         results: By cohort. Tested cohorts come first on the page.
         folders: Each cohort's folder with its slash, or "".
         costs: Indexed by model.
+        overlays: By cohort.
     """
     with house_style():
         cohorts = [
-            _Cohort(name, folders[name], r, answers(r), chooser_data(r, costs), _sections(r, costs))
+            _Cohort(
+                name,
+                folders[name],
+                r,
+                answers(r),
+                chooser_data(r, costs),
+                _sections(r, costs, overlays[name]),
+            )
             for name, r in sorted(results.items(), key=lambda item: item[1].grid.cross_validated)
         ]
     agreement = list(analyses.agreement(results))
@@ -81,13 +92,19 @@ def findings(results: Mapping[str, Results]) -> list[str]:
     ]
 
 
-def _sections(results: Results, costs: pd.DataFrame | None) -> list[Section]:
+def _sections(
+    results: Results, costs: pd.DataFrame | None, overlays: list[Picture]
+) -> list[Section]:
     tables, several = ScoreTables(results), len(results.grid.models) > 1
     blocks: dict[str, Iterable[Block]] = {
         "Overall": tables.overall(),
         "By organ": [*figures.heat_map(results), *tables.per_organ()],
         "Tests": [results.untested] if results.untested else tables.tests(),
-        "Failures": [*tables.failures(), *analyses.worst_cases(results), *_overlays(results)],
+        "Failures": [
+            *tables.failures(),
+            *analyses.worst_cases(results),
+            *_overlays(results, overlays),
+        ],
         "Where models differ": (
             [*analyses.differences(results), *figures.dice_against_hd95(results)] if several else []
         ),
@@ -108,13 +125,12 @@ def _sections(results: Results, costs: pd.DataFrame | None) -> list[Section]:
     return [section for section in sections if section.blocks]
 
 
-def _overlays(results: Results) -> Iterator[Block]:
-    if results.scores.read_case is None:
+def _overlays(results: Results, pictures: list[Picture]) -> Iterator[Block]:
+    if not (pictures or results.scores.read_case):
         yield "Slice overlays need the label maps, which saved scores do not hold."
-        return
-    if len(results.grid.organs) > MAX_ORGANS:
+    elif len(results.grid.organs) > MAX_ORGANS:
         yield f"Slices are shown for the {MAX_ORGANS} organs with the worst means."
-    yield from overlays(results, results.scores.read_case)
+    yield from pictures
 
 
 def _files(folder: str, blocks: Iterable[Block]) -> Iterator[tuple[str, bytes]]:

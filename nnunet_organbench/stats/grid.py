@@ -53,6 +53,14 @@ class Grid:
         """Whether any case was predicted by the fold that held it out."""
         return not np.isnan(self.folds).all()
 
+    @property
+    def tolerance_text(self) -> str:
+        """The NSD tolerance, as in "1 mm" or "2 to 7 mm", or nothing if it is not known."""
+        if not self.has("tolerance_mm"):
+            return ""
+        ends = dict.fromkeys(self.table["tolerance_mm"].agg(["min", "max"]))
+        return " to ".join(f"{mm:g}" for mm in ends) + " mm"
+
     def has(self, column: str) -> bool:
         """Whether the table has at least one value in this column."""
         return column in self.table and bool(self.table[column].notna().any())

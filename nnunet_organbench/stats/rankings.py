@@ -67,11 +67,10 @@ def organ_volumes(grid: Grid) -> pd.DataFrame:
     return table[table.median().dropna().sort_values(ascending=False).index]
 
 
-def worst_cases(grid: Grid) -> tuple[Metric, np.ndarray, np.ndarray]:
-    """Return a metric, its scores on the reference's organs, and each case's merit.
+def worst_cases(grid: Grid, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Return a metric's scores on the reference's organs, and each case's merit.
 
     Merit has shape (cases, organs): the mean over models, signed so that lower is worse.
     """
-    metric = grid.headline[0]
     values = grid.reference_values(metric.column)
-    return metric, values, missing.mean(values, 0) * (1 if metric.higher_is_better else -1)
+    return values, missing.mean(values, 0) * (1 if metric.higher_is_better else -1)

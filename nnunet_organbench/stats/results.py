@@ -1,6 +1,7 @@
 """All the statistics of one cohort."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -47,6 +48,13 @@ class Results:
         return table.loc[[*self.grid.organs, OVERALL], self.ranked_models]
 
     @property
+    def penalty(self) -> str | None:
+        """A sentence for the reader, if mean distances include the image's diagonal."""
+        if self.scores.settings.get("missed") != "diagonal" or not self.grid.missed.any():
+            return None
+        return "A missed organ's HD95 is the image's diagonal, so one miss can dominate a mean."
+
+    @cached_property
     def ranked_models(self) -> list[str]:
         """The models, best first on the overall mean of the first headline metric."""
         first = self.grid.headline[0].column

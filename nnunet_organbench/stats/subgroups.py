@@ -32,18 +32,18 @@ def subgroups(grid: Grid, case_table: pd.DataFrame | None) -> pd.DataFrame:
 
 def _levels(column: pd.Series) -> dict[str, np.ndarray]:
     """Return a mask of cases for each level; none if the column does not group the cases."""
-    sizes = column.value_counts()
-    numeric = pd.api.types.is_numeric_dtype(column)
-    if numeric and len(sizes) > MAX_LEVELS:
-        groups = pd.qcut(column, 3, labels=False, duplicates="drop")
+    is_number = column.map(lambda value: isinstance(value, float)) & column.notna()
+    numbers, levels = column.where(is_number).astype(float), {}
+    if numbers.nunique() > MAX_LEVELS:
+        groups = pd.qcut(numbers, 3, labels=False, duplicates="drop")
         masks = [groups == group for group in np.unique(groups.dropna())]
-        levels = {f"{column[mask].min():g} to {column[mask].max():g}": mask for mask in masks}
-    elif len(sizes) > MAX_LEVELS and sizes.max() == 1:  # an identifier
-        return {}
-    else:
-        kept = sorted(sizes.index[:MAX_LEVELS])
-        levels = {f"{level:g}" if numeric else level: column == level for level in kept}
-        levels[OTHER] = column.notna() & ~column.isin(kept)
+        levels = {f"{numbers[mask].min():g} to {numbers[mask].max():g}": mask for mask in masks}
+    rest = column.mask(is_number) if levels else column
+    sizes = rest.value_counts()
+    if levels or len(sizes) <= MAX_LEVELS or sizes.max() > 1:  # or else it is an identifier
+        kept = sorted(sizes.index[:MAX_LEVELS], key=lambda level: (isinstance(level, str), level))
+        levels |= {k if isinstance(k, str) else f"{k:g}": rest == k for k in kept}
+        levels[OTHER] = rest.notna() & ~rest.isin(kept)
     levels = {level: mask for level, mask in levels.items() if mask.any()}
     if len(levels) < 2:
         return {}

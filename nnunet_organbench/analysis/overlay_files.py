@@ -1,0 +1,43 @@
+"""A cohort's overlays: drawn from its label maps, or taken over from the run that scored them."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nnunet_organbench.analysis.folder import listed_hash, read_provenance
+from nnunet_organbench.report.parts import Picture
+from nnunet_organbench.stats.results import Results
+
+_DESCRIPTION = ("name", "title", "caption", "width_px", "folded")
+
+
+def find_overlays(results: Results, cases_csv: bytes) -> list[Picture]:
+    """Draw the overlays, or else load those that were made for this very `cases.csv`."""
+    if results.scores.read_case:
+        from nnunet_organbench.report.overlays import overlays  # imports matplotlib
+
+        return overlays(results, results.scores.read_case)
+    for table in results.scores.inputs.get("tables", ()):
+        folder = Path(table).parent
+        record = read_provenance(folder) or {}
+        if record.get("outputs", {}).get("cases.csv") == listed_hash(cases_csv):
+            return [p for each in record.get("overlays", ()) if (p := _load(folder, each))]
+    return []
+
+
+def describe_overlays(pictures: list[Picture]) -> list[dict[str, Any]]:
+    """Return what the provenance keeps of each overlay, for `find_overlays`."""
+    return [
+        {key: getattr(picture, key) for key in _DESCRIPTION} | {"png": listed_hash(picture.png)}
+        for picture in pictures
+    ]
+
+
+def _load(folder: Path, described: dict[str, Any]) -> Picture | None:
+    """Load a figure, unless it has been removed or changed."""
+    with suppress(OSError):
+        name = Path(described["name"]).name
+        png, pdf = ((folder / f"figures/{name}.{kind}").read_bytes() for kind in ("png", "pdf"))
+        if name == described["name"] and listed_hash(png) == described["png"]:
+            return Picture(png=png, pdf=pdf, **{key: described[key] for key in _DESCRIPTION})
+    return None
