@@ -5,8 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from pathlib import Path
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -41,13 +39,13 @@ def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
         yield advance
 
 
-def time_left(seconds: float) -> str:
-    """Word an estimate, as in "0:12:05 left"."""
-    return f"{timedelta(seconds=round(seconds))} left"
-
-
-def last_report(log: Path) -> str | None:
-    """Return the last line that `progress` wrote in a log."""
-    text = log.read_text(errors="replace") if log.is_file() else ""
-    reports = re.findall(r"^.+: \d+% of \d+, .+ left$", text, re.MULTILINE)
+def last_report(log: str) -> str | None:
+    """Return the last of those lines in a log."""
+    reports = re.findall(r"^.+: \d+% of \d+, .+ left$", log, re.MULTILINE)
     return reports[-1] if reports else None
+
+
+def time_left(seconds: float) -> str:
+    """Word an estimate."""
+    minutes = seconds / 60
+    return f"{minutes / 60:.1f} h left" if minutes > 90 else f"{max(1, minutes):.0f} min left"

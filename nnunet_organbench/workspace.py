@@ -9,19 +9,26 @@ from typing import Literal, get_args
 from packaging.version import Version
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.wording import listing
 
 Folder = Literal["raw", "preprocessed", "results"]
 
 
 def nnunet_folder(kind: Folder) -> Path:
     """Return the folder that `nnUNet_raw`, `nnUNet_preprocessed` or `nnUNet_results` names."""
-    variable = f"nnUNet_{kind}"
-    if not os.environ.get(variable):
+    require_folders([kind])
+    return Path(os.environ[f"nnUNet_{kind}"]).absolute()
+
+
+def require_folders(kinds: Sequence[Folder] = get_args(Folder), otherwise: str = "") -> None:
+    """Name all of nnU-Net's variables that are needed and not set."""
+    if unset := [f"nnUNet_{kind}" for kind in kinds if not os.environ.get(f"nnUNet_{kind}")]:
+        verb = "is" if len(unset) == 1 else "are"
+        example = " ".join(f"{variable}=~/{variable}" for variable in unset)
         raise InputError(
-            f"The environment variable {variable} is not set, and nnU-Net needs it. "
-            f"Set it to a folder, for example: export {variable}=~/{variable}"
+            f"{listing(unset)} {verb} not set, and nnU-Net needs a folder in each. {otherwise}"
+            f"For example: export {example}"
         )
-    return Path(os.environ[variable]).absolute()
 
 
 def require_supported_nnunet() -> None:

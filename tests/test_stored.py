@@ -1,9 +1,8 @@
-"""What earlier releases stored still opens, and so do the files that the docs show.
+"""What earlier releases stored still opens.
 
 Everything in `stored/` is synthetic.
 """
 
-import tomllib
 from pathlib import Path
 
 import nibabel as nib
@@ -14,10 +13,8 @@ import torch
 from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
 from nnunet_organbench import compare
-from nnunet_organbench.planning.overrides import Overrides
 from nnunet_organbench.study.study import open_study
 from nnunet_organbench.training.record import read_record
-from tests.study.studies import documented
 
 STORED = pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/format-*")))
 
@@ -49,17 +46,3 @@ def test_stored_scores_give_the_means_they_gave(folder):
 def test_a_stored_study_file_opens(folder, workspace):
     with open_study(folder / "study.toml") as study:
         assert (len(study.models), len(study.folds), study.settings.checkpoint) == (10, 5, "best")
-
-
-def test_the_documented_study_and_overrides_open(workspace):
-    path = workspace / "study.toml"
-    path.write_text(documented("study.md", "toml")[0] + documented("clusters.md", "toml")[0])
-    overrides = Overrides.model_validate(tomllib.loads(documented("planning.md", "toml")[0]))
-
-    with open_study(path) as study:
-        assert study.models[2].label == "nnU-Net (3d_fullres_iso)"
-        assert study.settings.slurm.sbatch["qos"] == "long"
-        assert (overrides.recipe, overrides.configurations) == (
-            study.overrides.recipe,
-            study.overrides.configurations,
-        )

@@ -11,7 +11,9 @@ EXAMPLE = "organbench plan -d 218 --overrides amos"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-d", "--dataset", required=True, help="number or name in nnUNet_raw")
-    parser.add_argument("--overrides", metavar="PRESET|FILE", help="amos, demo or a TOML file")
+    parser.add_argument(
+        "--overrides", metavar="PRESET|FILE", help="amos, trial, demo or a TOML file"
+    )
     parser.add_argument("--name", help="name of the plans (default: nnUNetPlans)")
     parser.add_argument("-j", "--workers", type=int, help="cases at once (default: up to 4)")
 

@@ -24,20 +24,13 @@ def run(args: argparse.Namespace) -> None:
     for model, rows in runs.groupby("model", sort=False):
         grid.add_row(str(model), *map(_cell, rows.fillna({"epochs": 0}).itertuples()))
     console.print(grid)
-    for step in steps[steps["model"].isna()].itertuples():
-        print(f"{step.step}: {step.state}")
+    for step in steps.fillna({"note": ""}).itertuples():
+        if step.note or step.step not in runs["step"].array:
+            print(f"{step.step}: {step.note or step.state}")
     if (steps["state"] == "outdated").any():
         print("The raw files have changed since planning. organbench run says what to do.")
-    for step in steps[steps["state"] == "failed"].itertuples():
-        print(f"{step.step} failed; see {step.log}")
 
 
 def _cell(step: Any) -> str:
-    if step.state == "done" or not step.epochs:
-        return step.state
-    if step.state == "running" and step.epoch == step.epochs:
-        return "validating"
-    from nnunet_organbench.progress import time_left
-
-    left = f"\n{time_left(step.seconds_left)}" if step.seconds_left > 0 else ""
-    return f"{step.state}\n{step.epoch}/{step.epochs}{left}"
+    unfinished = step.epochs and step.state != "done"
+    return f"{step.state}\n{step.epoch}/{step.epochs}" if unfinished else step.state

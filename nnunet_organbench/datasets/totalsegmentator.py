@@ -50,11 +50,11 @@ def convert_totalsegmentator(
         case_list: Takes these cases instead: a manifest, or a file with one name a line.
     """
     source, out = Path(source).expanduser(), Path(out).expanduser()
-    subjects = find_subjects(source)
+    subjects = find_subjects(source, cases, case_list)
     layout = _layout(source / subjects[0])
     meta = _read_meta(source / "meta.csv")
     if case_list is not None:
-        chosen, selection = _listed(Path(case_list).expanduser(), source, subjects), "from a list"
+        chosen, selection = subjects, "from a list"
     else:
         chosen, selection = _drawn(source, subjects, layout, cases, seed), f"{RULE}; seed {seed}"
     images = {name: out / "images" / f"{name}_0000.nii.gz" for name in sorted(chosen)}
@@ -88,8 +88,8 @@ def convert_totalsegmentator(
     return manifest
 
 
-def find_subjects(source: Path) -> list[str]:
-    """Name the subjects' folders."""
+def find_subjects(source: Path, cases: int, case_list: str | Path | None) -> list[str]:
+    """Name the subjects in the list, or else all those that `cases` are to be drawn from."""
     folders = {
         path.parent
         for part in ("ct.nii.gz", "segmentations")
@@ -100,7 +100,15 @@ def find_subjects(source: Path) -> list[str]:
             f"{source} has no subject such as s0001/ct.nii.gz. Give the folder that holds "
             "TotalSegmentator's meta.csv and its subjects."
         )
-    return sorted(folder.name for folder in folders)
+    subjects = sorted(folder.name for folder in folders)
+    if case_list is not None:
+        return _listed(Path(case_list).expanduser(), source, subjects)
+    if not 1 <= cases <= len(subjects):
+        raise InputError(
+            f"{source} has {len(subjects)} subject(s), and {cases} cases were asked for. Ask for "
+            f"1 to {len(subjects)}."
+        )
+    return subjects
 
 
 def _layout(subject: Path) -> LabelSet:
@@ -112,9 +120,6 @@ def _layout(subject: Path) -> LabelSet:
 def _drawn(
     source: Path, subjects: Sequence[str], layout: LabelSet, count: int, seed: int
 ) -> list[str]:
-    if count < 1:
-        raise InputError(f"--cases is {count}. Ask for at least one.")
-
     def is_abdominal(name: str) -> bool:
         masks = map(open_volume, find_masks(source / name, layout, [*ABDOMINAL_ORGANS]).values())
         return all(any(mask.scaled(slab).any() for slab in mask.slabs()) for mask in masks)

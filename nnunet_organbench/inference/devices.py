@@ -45,7 +45,7 @@ def autocast(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast("cuda") if device.type == "cuda" else nullcontext()
 
 
-def batch_size(device: torch.device, network: nn.Module, patch_voxels: int) -> int:
+def batch_size(device: torch.device, patch_voxels: int) -> int:
     """Return a power of two, so that batches divide the mirrorings evenly."""
     voxels = _CPU_BATCH_VOXELS
     if device.type == "cuda":

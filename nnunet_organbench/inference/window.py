@@ -54,9 +54,7 @@ class SlidingWindow:
     ) -> None:
         self.networks, self.patch_size, self.classes = networks, tuple(patch_size), classes
         self.device, self.step, self.sum_on_device = device, step, sum_on_device
-        self.batch_size = batch_size or devices.batch_size(
-            device, networks[0], math.prod(patch_size)
-        )
+        self.batch_size = batch_size or devices.batch_size(device, math.prod(patch_size))
         self._smallest_batch = batch_size or 1
         axes = [axis + 1 for axis in mirror_axes]
         self._mirrorings = [c for n in range(len(axes) + 1) for c in combinations(axes, n)]

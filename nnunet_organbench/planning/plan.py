@@ -27,7 +27,12 @@ from nnunet_organbench.planning.raw import RawDataset, read_raw_dataset
 from nnunet_organbench.processes import check_workers, usable_cores
 from nnunet_organbench.settings import check_settings
 from nnunet_organbench.splits import SPLITS, Split
-from nnunet_organbench.workspace import dataset_name, nnunet_folder, require_supported_nnunet
+from nnunet_organbench.workspace import (
+    dataset_name,
+    nnunet_folder,
+    require_folders,
+    require_supported_nnunet,
+)
 
 
 def plan(
@@ -44,7 +49,7 @@ def plan(
 
     Args:
         dataset: The data set's number or name in `nnUNet_raw`.
-        overrides: A preset's name (`amos`, `demo`) or a TOML file.
+        overrides: A preset's name (`amos`, `trial`, `demo`) or a TOML file.
         name: The plans' name, in place of the overrides' own.
         workers: Cases handled at once; each may need 4 GB. The default is at most 4.
 
@@ -52,8 +57,7 @@ def plan(
         The plans file.
     """
     require_supported_nnunet()
-    for kind in ("raw", "preprocessed", "results"):
-        nnunet_folder(kind)
+    require_folders()
     settings, source = read_overrides(overrides)
     if name is not None:
         settings = check_settings(Overrides, settings.as_json() | {"name": name}, "--name")

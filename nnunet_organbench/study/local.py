@@ -68,7 +68,7 @@ def run_locally(steps: Sequence[Step], slots: Sequence[dict[str, str]]) -> dict[
             outcome = _run_reporting(launcher, step, cores, slot)
         finally:
             free.put(slot)
-        _say(step, f"failed; see {step.file('log')}" if outcome is Outcome.FAILED else outcome)
+        _say(step, step.failure() if outcome is Outcome.FAILED else outcome)
         return outcome
 
     previous = {

@@ -57,7 +57,7 @@ def _external_cases(study: Study, description: dict) -> list[str] | None:
                 f"{study.dataset} has {channels} in {ending} files. Use another external set."
             )
         if not cohort_steps(study)[0].is_done():
-            find_subjects(external.totalsegmentator)
+            find_subjects(external.totalsegmentator, external.cases, external.case_list)
         return None
     load_label_set(study.external_labels or "amos")
     listed = list_images(study.external_folder("images"), ending)

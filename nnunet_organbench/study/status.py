@@ -20,7 +20,7 @@ from nnunet_organbench.training.record import read_record
 def study_status(study_file: str | Path) -> pd.DataFrame:
     """Return one row for each step of a study.
 
-    The columns are step, model, fold, state, epoch, epochs, seconds_left and log. A state is
+    The columns are step, model, fold, state, epoch, epochs, seconds_left, log and note. A state is
     `done`, `running`, `queued`, `failed`, `stopped` or `waiting`. The plan is `outdated` once the
     raw files have changed.
     """
@@ -43,7 +43,9 @@ def study_status(study_file: str | Path) -> pd.DataFrame:
             }
             if step.name == "plan" and row["state"] == "done" and study.raw_has_changed():
                 row["state"] = "outdated"
-            rows.append(row | _progress(step) | {"log": step.file("log")})
+            rows.append(
+                row | _progress(step) | {"log": step.file("log"), "note": _note(step, row["state"])}
+            )
     types = {"fold": "Int64", "epoch": "Int64", "epochs": "Int64", "seconds_left": float}
     return pd.DataFrame(rows).astype(types)
 
@@ -60,6 +62,11 @@ def _state(step: Step, queued: Collection[str]) -> str:
     if not step.outputs and not isinstance(step, Training) and step.file("done").is_file():
         return "done"  # the report, which is made afresh on every run
     return "stopped" if step.file("log").is_file() or _progress(step)["epoch"] else "waiting"
+
+
+def _note(step: Step, state: object) -> str | None:
+    """Say how far a running step is, or why a failed one did."""
+    return step.progress() if state == "running" else step.failure() if state == "failed" else None
 
 
 def _progress(step: Step) -> dict[str, float | None]:

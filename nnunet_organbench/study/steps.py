@@ -1,5 +1,6 @@
 """A step is one command, with the means to tell whether it has been done."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +63,13 @@ class Step:
 
     def progress(self) -> str | None:
         """Say how far a running step has come, if it has said so in its log."""
-        return last_report(self.file("log"))
+        return last_report(self._output())
+
+    def failure(self) -> str:
+        """Say why the step failed, by the last error in its log."""
+        errors = re.findall(r"^(?:error: (.+)|([\w.]*Error\b.*))", self._output(), re.MULTILINE)
+        cause = f" ({''.join(errors[-1])})" if errors else ""
+        return f"failed{cause}; see {self.file('log')}"
 
     def before(self) -> None:
         """Make ready to run the command. The step's lock is held."""
@@ -71,6 +78,11 @@ class Step:
     def after(self) -> None:
         """Note that the command succeeded."""
         write_json(self.file("done"), self._mark())
+
+    def _output(self) -> str:
+        """Return what the latest attempt has written. Its first line is `$ COMMAND`."""
+        log = self.file("log")
+        return log.read_text(errors="replace").rpartition("\n$ ")[2] if log.is_file() else ""
 
     def _mark(self) -> Any:
         return {"command": list(self.arguments), "settings": self.settings}

@@ -23,7 +23,12 @@ from nnunet_organbench.planning.raw import read_raw_dataset
 from nnunet_organbench.processes import environment
 from nnunet_organbench.settings import check_settings, read_toml
 from nnunet_organbench.study.settings import StudyFile
-from nnunet_organbench.workspace import dataset_name, nnunet_folder, require_supported_nnunet
+from nnunet_organbench.workspace import (
+    dataset_name,
+    nnunet_folder,
+    require_folders,
+    require_supported_nnunet,
+)
 
 _TRAINERS = "nnUNet_extTrainer"
 
@@ -116,6 +121,7 @@ def open_study(file: str | Path) -> Iterator[Study]:
 
 
 def _resolve(file: Path, settings: StudyFile) -> Study:
+    require_folders(otherwise=f"Name them under [paths] in {file}, or in the environment. ")
     if settings.trainers and not settings.trainers.is_dir():
         raise InputError(f"{file}: trainers: {settings.trainers} is not a folder. Check the path.")
     dataset = amos_name(settings.dataset) if settings.amos else dataset_name(settings.dataset)

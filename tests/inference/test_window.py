@@ -12,9 +12,7 @@ from torch import nn
 from nnunet_organbench import InputError
 from nnunet_organbench.inference import devices, window
 from nnunet_organbench.inference.window import SlidingWindow
-from nnunet_organbench.networks.table import ARCHITECTURES
 from tests.inference.models import CPU
-from tests.networks.small import build_small, random_image
 
 PATCH = (4, 6, 5)
 CUDA = torch.device("cuda")
@@ -98,7 +96,7 @@ def test_batches_and_sums_follow_a_mock_gpus_free_memory(monkeypatch, free_gb, b
     for counter in ("memory_reserved", "memory_allocated"):
         monkeypatch.setattr(torch.cuda, counter, lambda _: 10**9)
 
-    assert devices.batch_size(CUDA, nn.Identity(), 64 * 192 * 192) == batch
+    assert devices.batch_size(CUDA, 64 * 192 * 192) == batch
     assert devices.has_room(CUDA, 2 * 10**9) == room
 
 
@@ -106,19 +104,6 @@ def test_batches_and_sums_follow_a_mock_gpus_free_memory(monkeypatch, free_gb, b
 def test_an_absent_device_is_named(name):
     with pytest.raises(InputError, match=name):
         devices.find_device(name)
-
-
-@pytest.mark.parametrize("key", ARCHITECTURES)
-def test_the_cpu_layout_keeps_each_networks_logits_and_the_original(key):
-    network, image = build_small(key).eval(), random_image()
-    network.deep_supervision = False
-    names = list(network.state_dict())
-
-    with torch.inference_mode():
-        actual, expected = devices.ready_for(CPU, network)(image), network(image)
-
-    torch.testing.assert_close(actual, expected, atol=1e-3 * expected.abs().max(), rtol=0)
-    assert list(network.state_dict()) == names
 
 
 def test_a_strangers_network_keeps_its_layout():

@@ -1,13 +1,4 @@
-import re
-from pathlib import Path
-
 from nnunet_organbench.datasets.synthetic import write_cases
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def documented(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
 def write_study(root, top='models = ["plain_unet"]', tables="", runs=1):

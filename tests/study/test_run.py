@@ -11,7 +11,8 @@ from nnunet_organbench.cli.main import main
 from nnunet_organbench.files import read_json
 from nnunet_organbench.study.fairness import unfair_differences
 from nnunet_organbench.study.study import open_study
-from tests.study.studies import documented, write_study
+from tests import manual
+from tests.study.studies import write_study
 from tests.tiny import DATASET, make_trainer, run, script
 
 FAULTY = """
@@ -40,14 +41,18 @@ class nnUNetTrainerKeen(nnUNetTrainerTwoLevel):
 @pytest.fixture
 def own_trainers(planned):
     (planned / "my_trainers").mkdir()
-    (planned / "my_trainers/two_level.py").write_text(documented("adding-a-model.md", "python")[0])
+    (planned / "my_trainers/two_level.py").write_text(
+        manual.blocks("docs/adding-a-model.md", "python")[0]
+    )
     (planned / "my_trainers/faulty.py").write_text(FAULTY)
     with (planned / "tiny.toml").open("a") as overrides:
         overrides.write("[networks.nnUNetTrainerTwoLevel]\nwidth = 3\n")
 
 
 def test_a_study_with_the_documented_model_and_a_failing_one(planned, own_trainers, capsys):
-    top = documented("adding-a-model.md", "toml")[0].replace('["', '["nnUNetTrainerBroken", "')
+    top = manual.blocks("docs/adding-a-model.md", "toml")[0].replace(
+        '["', '["nnUNetTrainerBroken", "'
+    )
     study = write_study(planned, f'{top}\nfolds = [1]\ncheckpoint = "best"')
     out = planned / "study-results"
 
@@ -81,7 +86,8 @@ def test_a_study_with_the_documented_model_and_a_failing_one(planned, own_traine
 
     capsys.readouterr()
     assert main(["status", str(study)]) == 0
-    assert f"failed; see {out}/steps/train-nnUNetTrainerBroken-1.log" in capsys.readouterr().out
+    log = out / "steps/train-nnUNetTrainerBroken-1.log"
+    assert f"failed (MemoryError: out of memory); see {log}" in capsys.readouterr().out
     states = study_status(study).set_index("step")["state"]
     assert states[states != "done"].to_dict() == {
         "train-nnUNetTrainerBroken-1": "failed",
