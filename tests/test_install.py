@@ -1,15 +1,18 @@
 """What installing the package gives, and what importing it must not cost."""
 
 import os
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import nnunet_organbench
-from nnunet_organbench.cli.main import COMMANDS, main
 from nnunet_organbench.networks.table import ARCHITECTURES
 
 ROOT = Path(__file__).parents[1]
@@ -81,9 +84,13 @@ def test_every_exported_name_loads(name):
     assert getattr(nnunet_organbench, name).__name__ == name
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_help_has_an_example(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
+def test_the_declared_dependencies_are_those_that_the_code_imports():
+    source = "\n".join(path.read_text() for path in ROOT.glob("nnunet_organbench/**/*.py"))
+    modules = {*re.findall(r"^ *(?:from (\w+)\S* import |import (\w+))", source, re.MULTILINE)}
+    # Triton comes with torch's CUDA builds, and mamba-ssm is an extra.
+    others = {"", "nnunet_organbench", "triton", "mamba_ssm", *sys.stdlib_module_names}
+    imported = {canonicalize_name(name) for pair in modules for name in {*pair} - others}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {Requirement(line).name for line in project["dependencies"]}
 
-    assert "organbench" in capsys.readouterr().out.partition("example:")[2]
+    assert declared - {"batchgenerators"} == imported - {"batchgenerators"}  # bounded for nnU-Net

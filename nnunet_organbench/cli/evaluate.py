@@ -1,8 +1,9 @@
 """Score label maps organ by organ: Dice, HD95, NSD and more, with tests and a report.
 
-REFERENCE is a folder of label maps (.nii, .nii.gz, .nrrd, .mha), a folder with one folder of masks
-for each case, or one file. PREDICTIONS is the same, or an nnU-Net fold or model folder. Running
-again with the same -o scores only what is new or changed.
+REFERENCE is a folder of label maps (.nii, .nii.gz, .nrrd, .mha, .mhd), a folder with one folder for
+each case, or one file. PREDICTIONS is the same, as nnU-Net, MONAI, TotalSegmentator, 3D Slicer or
+ITK-SNAP saved it, or an nnU-Net fold or model folder. Running again with the same -o scores only
+what is new or changed.
 """
 
 import argparse
@@ -38,8 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--labels",
         metavar="SET",
-        help="amos, totalsegmentator-v1, totalsegmentator-v2, flare22, btcv, or a dataset.json "
-        "(default: the dataset.json in or above the folders, or else organs are named by id)",
+        help="amos, totalsegmentator-v1, totalsegmentator-v2, flare22, btcv, a dataset.json, or "
+        "ITK-SNAP's label descriptions (default: the dataset.json in or above the folders, or "
+        "else organs are named by id)",
     )
     add(
         "--reference-labels",

@@ -11,8 +11,8 @@ from nnunet_organbench.errors import InputError
 COMMANDS = ("demo", "convert", "plan", "run", "status", "predict", "evaluate", "compare", "profile")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run `organbench`. The exit status is 0 on success and 2 for bad input."""
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of every command. Its result has the command's `run`."""
     parser = argparse.ArgumentParser(
         prog="organbench",
         description="Compare segmentation networks under one nnU-Net recipe, organ by organ.",
@@ -30,7 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `organbench`. The exit status is 0 on success and 2 for bad input."""
+    args = build_parser().parse_args(argv)
     try:
         return args.run(args) or 0
     except (InputError, OSError) as error:

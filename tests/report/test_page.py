@@ -7,8 +7,11 @@ import pytest
 from matplotlib.image import imread
 
 from nnunet_organbench.analysis.results import write_results
+from nnunet_organbench.report.overlays import overlays
+from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Scores
 from tests.stats.synthetic import synthetic_cases
+from tests.volumes.samples import save
 
 HOSTILE = ["</script><script>alert(1)</script>", "=1+1", "_a_b & 100% $x^$", r"[c]/..\d|#~{", "*e"]
 
@@ -102,6 +105,19 @@ def test_overlays_are_in_the_radiological_orientation(hostile):
     assert (blue + 20 < orange).all()  # above, and to the left
 
 
+def test_the_worst_case_is_shown_where_its_errors_are(tmp_path):
+    reference = np.zeros((12, 12, 9), "u1")
+    reference[2:10, 2:10, 2], reference[4:8, 4:8, 3:7] = 1, 1
+    prediction = reference * (np.arange(9) != 5).astype("u1")
+    scores = score_folders(
+        save(tmp_path / "a.nii", reference), save(tmp_path / "b.nii", prediction)
+    )
+
+    _, worst = overlays(write_results(scores, None), scores.read_case)
+
+    assert "slice 6 of 9 from the feet" in worst.caption
+
+
 def test_the_answer_and_the_chooser_follow_the_test(tmp_path, visit):
     base, jitter = np.linspace(0, 0.05, 30), np.tile([-1, 1], 15) * np.linspace(1e-3, 2e-3, 30)
     scores = {
@@ -180,7 +196,7 @@ def test_the_methods_state_the_settings_used(tmp_path):
         "as in MedPy",
         "no distances",
         "was left out",
-        "0.5 mm",
+        "NSD at 0.5 mm",
         "seed 7",
         "exact overlap",
     ):

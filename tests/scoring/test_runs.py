@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nnunet_organbench import InputError, evaluate
+from nnunet_organbench import InputError, compare, evaluate
+from nnunet_organbench.analysis.overlay_files import find_overlays
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.scoring import cohort, pairs
 from nnunet_organbench.scoring.folders import score_folders
+from nnunet_organbench.sheets import csv_bytes
 from tests.volumes.samples import abdomen, save
 
 
@@ -148,3 +150,18 @@ def test_a_plain_script_needs_no_main_guard_and_loads_neither_torch_nor_nnunet(s
     )
     done = subprocess.run([sys.executable, "script.py"], cwd=study, capture_output=True, text=True)
     assert done.stdout == "9 set()\n", done.stderr
+
+
+def test_compare_keeps_the_overlays_while_they_show_its_scores(study):
+    out = study / "out"
+    evaluate(study / "truth", study / "net", out)
+    drawn = {path.name: path.read_bytes() for path in out.glob("figures/worst-*")}
+    page = (out / "report.html").read_text()
+
+    compare(out, out)
+
+    assert len(drawn) == 6
+    assert {path.name: path.read_bytes() for path in out.glob("figures/worst-*")} == drawn
+    assert (out / "report.html").read_text() == page
+    wider = compare([out, compare(out).cases.assign(model="other")])
+    assert not find_overlays(wider, csv_bytes(wider.cases))

@@ -1,0 +1,119 @@
+"""The manual's links resolve, its examples parse, and its pages on scoring run as shown."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from nnunet_organbench import score_arrays
+from nnunet_organbench.cli.main import COMMANDS, build_parser, main
+from tests import manual
+from tests.stats.synthetic import synthetic_cases
+from tests.volumes.samples import LABELS, SPACING_MM, abdomen, save, save_json
+
+
+def parse(line):
+    program, *arguments = shlex.split(line)
+    prefix = {"organbench": [], "organbench-evaluate": ["evaluate"]}[program]
+    return build_parser().parse_args([*prefix, *arguments])
+
+
+def anchors(page):
+    parsed = manual.tokens(page)
+    titles = (parsed[n + 1].content for n, t in enumerate(parsed) if t.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    """What the pages call labelsTs, pred/unet and pred/swin, in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    for shift, folder in enumerate(["labelsTs", "pred/unet", "pred/swin"]):
+        for case in "ab":
+            save(tmp_path / folder / f"{case}.nii.gz", abdomen(shift))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_help_has_an_example_that_parses(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    examples = capsys.readouterr().out.partition("example:")[2].strip().splitlines()
+
+    assert {parse(line).command for line in examples} == {command}
+
+
+def test_every_command_in_the_manual_parses():
+    lines = [line for page in manual.PAGES for line in manual.commands(page, "organbench")]
+    assert {parse(line).command for line in lines} >= {"evaluate", "compare", "plan", "run"}
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_links_resolve(page):
+    inline = [child for token in manual.tokens(page) for child in token.children or ()]
+    targets = [t.attrs.get("href") or t.attrs.get("src") for t in inline if t.attrs]
+    for target in (target for target in targets if "://" not in target):
+        file, _, anchor = target.partition("#")
+        path = (manual.ROOT / page).parent / (file or Path(page).name)
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path), target
+
+
+def test_the_readme_scores_two_folders(folders):
+    (line,) = manual.commands("README.md", "organbench-evaluate")
+    manual.run(line)
+    assert "unet has the best mean Dice" in Path("results/report.html").read_text()
+
+
+def test_the_commands_for_evaluating(folders, tmp_path, monkeypatch, capsys):
+    for name in ("nnUNet_raw", "nnUNet_results"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    save(tmp_path / "nnUNet_raw/Dataset218_AMOS/labelsTr/a.nii.gz", abdomen())
+    for trainer in ("one", "two"):
+        model = tmp_path / "nnUNet_results/Dataset218_AMOS" / trainer
+        save(model / "fold_0/validation/a.nii.gz", abdomen(1))
+        save_json(model / "dataset.json", {"labels": LABELS})
+    save(tmp_path / "truth.nii.gz", abdomen())
+    save(tmp_path / "prediction.nrrd", abdomen())
+
+    for line in manual.commands("docs/evaluating.md"):
+        manual.run(f"{line} --no-report")
+
+    assert set(pd.read_csv("results/cases.csv").model) == {"unet", "swin"}
+    assert pd.read_csv("cv/cases.csv").groupby("model").fold.max().to_dict() == {"one": 0, "two": 0}
+    assert re.search(r"overall +1\.000", capsys.readouterr().out)
+
+
+def test_the_python_for_evaluating(folders):
+    names = manual.run_python("docs/evaluating.md", reference=abdomen(), prediction=abdomen(1))
+    scored = names["results"].cases.query("model == 'unet' and case == 'a'")
+    assert scored.dice.dropna().tolist() == names["table"].dice.tolist()
+
+
+def test_the_label_and_tolerance_files(tmp_path):
+    for name, page in (("labels", "evaluating"), ("tolerance", "metrics")):
+        (tmp_path / f"{name}.toml").write_text(*manual.blocks(f"docs/{page}.md", "toml"))
+    files = {path.stem: path for path in tmp_path.iterdir()}
+
+    table = score_arrays(abdomen(), abdomen(1), spacing_mm=SPACING_MM, **files)
+
+    assert dict(zip(table.organ, table.tolerance_mm, strict=True)) == {"liver": 5, "kidney": 2}
+
+
+def test_the_commands_and_python_for_comparing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("results").mkdir()
+    for file in ("results/cases", "other_model", "unet", "swin", "cv", "external"):
+        cases = synthetic_cases([file], 6, ["pancreas"], folds=2 * (file == "cv"))
+        cases.to_csv(f"{file}.csv", index=False)
+
+    for line in manual.commands("docs/report.md"):
+        manual.run(f"{line} --no-report")
+    assert {path.parent.name for path in tmp_path.glob("comparison/*/summary.csv")} == {
+        "cross-validation",
+        "external",
+    }
+    results = manual.run_python("docs/report.md")["results"]
+    assert set(results.by_organ("dice")) == {"unet", "swin"}
+    assert Path("comparison/report.html").is_file()
