@@ -31,6 +31,6 @@ def measure(models: int, cases: int, organs: int, *options: str) -> None:
 
 
 if __name__ == "__main__":
-    measure(10, 20, 15, "--no-report")
-    measure(10, 300, 15)
-    measure(10, 3000, 15)
+    for size in ((2, 12, 5), (10, 300, 15), (10, 3000, 15)):
+        measure(*size, "--no-report")
+        measure(*size)

@@ -45,6 +45,8 @@ def hard_jobs(size: int, seed: int) -> Iterator[Job]:
     def noise(share: float) -> np.ndarray:
         return rng.random(shape) < share
 
+    tiny = np.pad(np.ones((4, 4, 4), bool), 2)
+    yield "8 × 8 × 8", tiny, np.roll(tiny, 1, axis=0), spacing_mm
     yield "far apart", ball(0.2, 0.19), ball(0.8, 0.19), spacing_mm
     yield "one inside the other", ball(0.5, 0.49), ball(0.5, 0.28), spacing_mm
     yield "speckled, 1%", ball(0.5, 0.3), ball(0.5, 0.3) ^ noise(0.01), spacing_mm
@@ -89,7 +91,7 @@ def compare(job: Job, repeats: int, peer_repeats: int) -> None:
     error = np.abs(actual - list(expected.values())).max()
     if not error <= 1e-6:
         raise SystemExit(f"{name}: the scores differ from surface-distance's by {error}")
-    cells = f"{peer_s:.2f}", f"{our_s:.3f}", f"{peer_s / our_s:.0f}×", f"{peak / 1e6:.0f}"
+    cells = f"{peer_s:.3g}", f"{our_s:.2g}", f"{peer_s / our_s:.3g}×", f"{peak / 1e6:.0f}"
     print("|", " | ".join([name, *cells, f"{error:.0e}"]), "|", flush=True)
 
 
@@ -99,7 +101,7 @@ def main() -> None:
     add_data_argument(parser)
     parser.add_argument("--size", type=int, default=160, help="edge of the hard cubes, in voxels")
     parser.add_argument("--repeats", type=int, default=7)
-    parser.add_argument("--peer-repeats", type=int, default=3)
+    parser.add_argument("--peer-repeats", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     print("| Input | surface-distance, s | ours, s | ratio | our peak, MB | largest difference |")

@@ -21,7 +21,7 @@ from scoring_inputs import COMPARED, add_data_argument, imitate, peer_scores, ru
 
 from nnunet_organbench.processes import usable_cores
 
-REFERENCE = "reference"
+REFERENCE, IMAGES = "reference", "images"
 
 
 def write_cases(folder: Path, maps: list[Path], cases: int, job: tuple[int, str]) -> None:
@@ -29,13 +29,19 @@ def write_cases(folder: Path, maps: list[Path], cases: int, job: tuple[int, str]
     index, side = job
     image: Any = nib.load(maps[index])
     labels = np.asarray(image.dataobj)
-    if side != REFERENCE:
+    if side == IMAGES:
+        noise = np.random.default_rng(0).integers(-30, 30, labels.shape, np.int16)
+        labels = np.where(labels, 9 * labels, -900).astype(np.int16) + noise
+    elif side != REFERENCE:
         seed = int(side.removeprefix("model_"))
         labels = imitate(labels, image.header.get_zooms(), seed).astype(np.uint8)
     (folder / side).mkdir(exist_ok=True)
     for case in range(index, cases, len(maps)):
-        shifted = nib.Nifti1Image(np.roll(labels, case, axis=0), image.affine)
-        nib.save(shifted, folder / side / f"case_{case}.nii.gz")
+        path = folder / side / f"case_{case}.nii.gz"
+        if side == IMAGES and case > index:  # slow to write, and only ever drawn
+            path.hardlink_to(path.with_name(f"case_{index}.nii.gz"))
+        else:
+            nib.save(nib.Nifti1Image(np.roll(labels, case, axis=0), image.affine), path)
 
 
 def peer_case(folder: Path, models: list[str], case: str) -> list[list[Any]]:
@@ -56,7 +62,7 @@ def main() -> None:
     add_data_argument(parser)
     parser.add_argument("--models", type=int, default=10)
     parser.add_argument("--cases", type=int, default=20)
-    parser.add_argument("--peer-models", type=int, help="time the peer on fewer, and scale up")
+    parser.add_argument("--peer-models", type=int, default=1, help="the peer's time is scaled up")
     parser.add_argument("--repeats", type=int, default=3, help="of our run")
     args = parser.parse_args()
     maps = sorted(args.data.glob("*.nii.gz"))[: args.cases]
@@ -64,7 +70,7 @@ def main() -> None:
     peer_models = models[: args.peer_models]
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(usable_cores()) as pool:
         folder = Path(scratch)
-        jobs = product(range(len(maps)), [REFERENCE, *models])
+        jobs = product(range(len(maps)), [REFERENCE, IMAGES, *models])
         list(pool.map(partial(write_cases, folder, maps, args.cases), jobs))
 
         inputs = [folder / side for side in (REFERENCE, *models)]
@@ -73,6 +79,7 @@ def main() -> None:
             for n in range(args.repeats)
         ]
         again = run_evaluate(*inputs, "--no-report", "-o", folder / "out_0")
+        drawn = run_evaluate(*inputs, "--images", folder / IMAGES, "-o", folder / "report")
 
         start = time.perf_counter()
         cases = [f"case_{case}" for case in range(args.cases)]
@@ -96,6 +103,7 @@ def main() -> None:
         f"organbench-evaluate: {our_s:.1f} s, {peer_s / our_s:.1f}×, peak {runs[-1].peak_mb:.0f} MB"
     )
     print(f"the same command again: {again.seconds:.1f} s")
+    print(f"with the report and overlays: {drawn.seconds:.1f} s, peak {drawn.peak_mb:.0f} MB")
     print(f"largest difference in {len(expected)} rows: {error:.0e}")
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+import SimpleITK as sitk
 from scoring_inputs import Run, add_data_argument, imitate, run_evaluate
 
 _AFFINE = np.diag([0.8, 0.8, 1, 1])
@@ -34,6 +35,7 @@ def write_inputs(folder: Path, real: Path, shape: list[int], cases: int) -> None
         first = folder / f"{side}.nii.gz"
         large = nib.Nifti1Image(stretched, _AFFINE, dtype=dtype)
         nib.save(large, first)
+        sitk.WriteImage(sitk.ReadImage(first), folder / f"{side}.nrrd", useCompression=True)
         (folder / side).mkdir()
         for case in range(cases):
             (folder / side / f"{case}.nii.gz").hardlink_to(first)
@@ -68,6 +70,7 @@ def main() -> None:
         size = " × ".join(map(str, args.shape))
         sides = folder / "reference", folder / "prediction"
         show(f"{size}, one case", run_evaluate(*(f"{side}.nii.gz" for side in sides), "-j", "1"))
+        show(f"{size}, as NRRD", run_evaluate(*(f"{side}.nrrd" for side in sides), "-j", "1"))
         show(f"{size}, {args.cases} cases with one worker", run_evaluate(*sides, "-j", "1"))
         speckled = folder / "reference.nii.gz", folder / "speckled.nii.gz"
         show(f"{size}, 1% of it speckled with one organ", run_evaluate(*speckled))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -40,12 +41,12 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
         formulas = {text: f"'{text}" for text in column.unique() if re.match(_FORMULA, str(text))}
         if formulas:
             guarded[name] = column.astype(object).replace(formulas)
-    floats = table.select_dtypes("float64").columns
     out = io.BytesIO()
     for start in range(0, len(table) or 1, 10 * _ROWS_AT_A_TIME):
-        rows = guarded.iloc[start : start + 10 * _ROWS_AT_A_TIME]
-        spelled = {name: _spelled(rows[name].to_numpy(float, na_value=np.nan)) for name in floats}
-        rows = rows.assign(**{n: pd.Series(s, rows.index, object) for n, s in spelled.items()})
+        rows = guarded.iloc[start : start + 10 * _ROWS_AT_A_TIME].copy()
+        for place in np.flatnonzero(table.dtypes == np.float64):
+            cells = _spelled(rows.iloc[:, place].to_numpy())
+            rows.isetitem(place, pd.Series(cells, rows.index, object))
         rows.to_csv(out, header=not start, index=False, lineterminator="\n")
     return out.getvalue()
 
@@ -60,8 +61,8 @@ def _spelled(values: np.ndarray) -> list[str]:
 
 
 def name_key(name: str) -> str:
-    """Return what spellings of a name share, whatever their letter case and kind of space."""
-    return " ".join(name.casefold().split())
+    """Return what spellings of a name share, whatever their case, spaces and Unicode form."""
+    return " ".join(normalize("NFKC", name).casefold().split())
 
 
 def column_key(header: str) -> str:

@@ -11,9 +11,9 @@ from nnunet_organbench.analysis.results import write_cohorts, write_results
 from nnunet_organbench.analysis.score_files import read_nnunet_summary, read_score_table
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.progress import progress
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.sheets import name_key
-from nnunet_organbench.spinner import step
 from nnunet_organbench.stats.grid import KEYS
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.volumes.labels import organ_key
@@ -58,30 +58,27 @@ def compare_cohorts(
 
 def read_scores(tables: Tables, only_predicted: bool) -> Scores:
     """Read and join the scores of one cohort."""
-    with step("Reading the scores"):
-        return _read_scores(tables, only_predicted)
-
-
-def _read_scores(tables: Tables, only_predicted: bool) -> Scores:
     given = [tables] if isinstance(tables, str | os.PathLike | pd.DataFrame) else list(tables)
     sources = [source for each in given for source in _expand(each)]
     if not sources:
         raise InputError("no scores were given. Name at least one table.")
-    parts = [
-        read_nnunet_summary(source)
-        if isinstance(source, Path) and source.suffix.lower() == ".json"
-        else read_score_table(source)
-        for source in sources
-    ]
+    parts = []
+    with progress("Reading the scores", len(sources)) as advance:
+        for source in sources:
+            if isinstance(source, Path) and source.suffix.lower() == ".json":
+                parts.append(read_nnunet_summary(source))
+            else:
+                parts.append(read_score_table(source))
+            advance(1)
     names = [str(source) if isinstance(source, Path) else "the data frame" for source in sources]
     table = pd.concat([part.cases for part in parts], keys=range(len(parts)))
     findings = [finding for part in parts for finding in part.findings]
     for key, same in (("model", name_key), ("case", name_key), ("organ", organ_key)):
         findings += _unify_spellings(table, key, same)
     _refuse_duplicates(table, names)
-    source = listing(dict.fromkeys(names), 3)
-    _refuse_mixed_cohorts(table, source)
-    table, left_out = _on_shared_cases(table, source, only_predicted)
+    named = listing(dict.fromkeys(names), 3)
+    _refuse_mixed_cohorts(table, named)
+    table, left_out = _on_shared_cases(table, named, only_predicted)
     if "status" in table and table["status"].isna().any():
         findings.append("Only some tables have a status, so only their missed organs are counted.")
     settings = {

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nnunet_organbench.analysis.folder import listed_hash, read_provenance
+from nnunet_organbench.files import digest
 from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.stats.results import Results
 
@@ -28,16 +29,21 @@ def find_overlays(results: Results, cases_csv: bytes) -> list[Picture]:
 def describe_overlays(pictures: list[Picture]) -> list[dict[str, Any]]:
     """Return what the provenance keeps of each overlay, for `find_overlays`."""
     return [
-        {key: getattr(picture, key) for key in _DESCRIPTION} | {"png": listed_hash(picture.png)}
+        {key: getattr(picture, key) for key in _DESCRIPTION} | {"hash": _hash(picture)}
         for picture in pictures
     ]
+
+
+def _hash(picture: Picture) -> str:
+    return digest(picture.png + picture.pdf)
 
 
 def _load(folder: Path, described: dict[str, Any]) -> Picture | None:
     """Load a figure, unless it has been removed or changed."""
     with suppress(OSError):
-        name = Path(described["name"]).name
-        png, pdf = ((folder / f"figures/{name}.{kind}").read_bytes() for kind in ("png", "pdf"))
-        if name == described["name"] and listed_hash(png) == described["png"]:
-            return Picture(png=png, pdf=pdf, **{key: described[key] for key in _DESCRIPTION})
+        stem = f"figures/{Path(described['name']).name}"
+        png, pdf = ((folder / f"{stem}.{kind}").read_bytes() for kind in ("png", "pdf"))
+        picture = Picture(png=png, pdf=pdf, **{key: described[key] for key in _DESCRIPTION})
+        if stem == f"figures/{picture.name}" and _hash(picture) == described["hash"]:
+            return picture
     return None

@@ -16,9 +16,9 @@ from nnunet_organbench.analysis.overlay_files import describe_overlays, find_ove
 from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.progress import progress
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.sheets import csv_bytes
-from nnunet_organbench.spinner import step
 from nnunet_organbench.stats.bootstrap import REPLICATES
 from nnunet_organbench.stats.results import Results, analyse
 from nnunet_organbench.stats.summary import FAILURE_DICE
@@ -118,16 +118,15 @@ def write_cohorts(
     cases = {case for scores in cohorts.values() for case in scores.cases["case"].unique()}
     every_model = dict.fromkeys(model for names in models.values() for model in names)
     groups, cost_table = _read_options(every_model, cases, reference_model, case_table, costs, seed)
-    with step("Working out the statistics"):
-        results = {
-            name: analyse(
-                scores,
-                reference_model=reference_model if reference_model in models[name] else None,
-                case_table=groups,
-                seed=seed,
-            )
-            for name, scores in cohorts.items()
-        }
+    results = {
+        name: analyse(
+            scores,
+            reference_model=reference_model if reference_model in models[name] else None,
+            case_table=groups,
+            seed=seed,
+        )
+        for name, scores in cohorts.items()
+    }
     if out is None:
         return results
 
@@ -135,25 +134,32 @@ def write_cohorts(
     overlays = {}
     record = _run_record(reference_model, case_table, cost_table, seed)
     for name, result in results.items():
-        tables = _TABLES if result.subgroups.empty else (*_TABLES, "subgroups")
-        with step("Writing the tables"):
-            own = {f"{table}.csv": csv_bytes(getattr(result, table)) for table in tables}
+        own = _table_files(result)
         overlays[name] = find_overlays(result, own["cases.csv"]) if report else []
         own_record = _cohort_record(result) | {"overlays": describe_overlays(overlays[name])}
         if name != _ONLY:
             own[PROVENANCE] = provenance_bytes(record | own_record, own)
         files |= {prefixes[name] + file: content for file, content in own.items()}
     if report:
-        with step("Drawing the report"):
-            from nnunet_organbench.report.page import render  # imports matplotlib
+        from nnunet_organbench.report.page import render  # imports matplotlib
 
-            page, parts = render(results, prefixes, cost_table, overlays)
+        page, parts = render(results, prefixes, cost_table, overlays)
         files |= {**parts, REPORT: page.encode()}
     record |= own_record if _ONLY in results else {"cohorts": prefixes}
     inputs = [case_table, costs, *(t for s in cohorts.values() for t in s.inputs.get("tables", ()))]
     read = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
     OutputFolder(Path(out).expanduser()).write(files, record, read)
     return results
+
+
+def _table_files(results: Results) -> dict[str, bytes]:
+    names = _TABLES if results.subgroups.empty else (*_TABLES, "subgroups")
+    files = {}
+    with progress("Writing the tables", len(names)) as advance:
+        for name in names:
+            files[f"{name}.csv"] = csv_bytes(getattr(results, name))
+            advance(1)
+    return files
 
 
 def _read_options(

@@ -87,8 +87,8 @@ def _variable(sheet: Sheet, column: str) -> pd.Series:
     """Return text, or if most cells are numbers, those as floats beside any words such as ">89"."""
     text = sheet.text(column)
     text = text.groupby(text.str.casefold()).transform("first")
-    text = text.mask(text.map(is_empty) & (text.str.casefold() != "none"))
-    text = text.mask(text.str.fullmatch(_FORMULA_ERROR, na=False)).astype(object)
+    empty = text.map(is_empty) & (text.str.casefold() != "none")
+    text = text.astype(object).mask(empty | text.str.fullmatch(_FORMULA_ERROR))
     is_number = text.map(lambda cell: pd.notna(cell) and pd.notna(typed_number(cell)))
     if 2 * is_number.sum() <= text.count():
         return text

@@ -16,6 +16,7 @@ from matplotlib.patheffects import withStroke
 from scipy.ndimage import distance_transform_edt, find_objects, gaussian_filter
 
 from nnunet_organbench.processes import for_each, usable_cores
+from nnunet_organbench.progress import progress
 from nnunet_organbench.report.canvas import (
     COLOURS,
     ORANGE,
@@ -28,7 +29,6 @@ from nnunet_organbench.report.canvas import (
 )
 from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.scoring.scores import CaseMaps
-from nnunet_organbench.spinner import step
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.rankings import worst_cases
 from nnunet_organbench.stats.results import Results
@@ -85,13 +85,12 @@ def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> list[Pic
     cut = partial(_cut_slices, results, read_case, wanted)
     found = for_each(cut, cases, "Reading overlays", workers=min(usable_cores(), _MAX_READERS))
     slices = {key: each for of_case in found for key, each in of_case.items()}
-    with house_style(), step("Drawing overlays"):
-        overview = _overview(read_case(grid.cases[best.case]), grid.organs, grid.cases[best.case])
-        return [overview] + [
-            _under_models(each, slices[each], results, folded=each not in wanted[:2])
-            for each in wanted
-            if each in slices
-        ]
+    with house_style(), progress("Drawing overlays", len(slices)) as advance:
+        pictures = [_overview(read_case(grid.cases[best.case]), grid.organs, grid.cases[best.case])]
+        for each in filter(slices.__contains__, wanted):
+            pictures.append(_under_models(each, slices[each], results, folded=len(pictures) > 2))
+            advance(1)
+    return pictures
 
 
 def _cut_slices(

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nnunet_organbench import wording
+from nnunet_organbench.progress import progress
 from nnunet_organbench.report import analyses, figures
 from nnunet_organbench.report.answer import Answer, answers, chooser_data, headline
 from nnunet_organbench.report.canvas import house_style
@@ -96,32 +98,37 @@ def _sections(
     results: Results, costs: pd.DataFrame | None, overlays: list[Picture]
 ) -> list[Section]:
     tables, several = ScoreTables(results), len(results.grid.models) > 1
-    blocks: dict[str, Iterable[Block]] = {
-        "Overall": tables.overall(),
-        "By organ": [*figures.heat_map(results), *tables.per_organ()],
-        "Tests": [results.untested] if results.untested else tables.tests(),
+    # Each part is made only as it is reached.
+    parts: dict[str, list[Iterable[Block]]] = {
+        "Overall": [tables.overall()],
+        "By organ": [figures.heat_map(results), tables.per_organ()],
+        "Tests": [[results.untested] if results.untested else tables.tests()],
         "Failures": [
-            *tables.failures(),
-            *analyses.worst_cases(results),
-            *_overlays(results, overlays),
+            tables.failures(),
+            analyses.worst_cases(results),
+            _overlays(results, overlays),
         ],
         "Where models differ": (
-            [*analyses.differences(results), *figures.dice_against_hd95(results)] if several else []
+            [analyses.differences(results), figures.dice_against_hd95(results)] if several else []
         ),
-        "Organ size": [*figures.volumes(results), *figures.hd95_by_size(results)],
-        "Sensitivity": analyses.sensitivity(results),
-        "Subgroups": analyses.subgroups(results),
+        "Organ size": [figures.volumes(results), figures.hd95_by_size(results)],
+        "Sensitivity": [analyses.sensitivity(results)],
+        "Subgroups": [analyses.subgroups(results)],
         "Costs": (
             []
             if costs is None
             else [
-                *analyses.efficiency(results, costs),
-                *figures.score_against_parameters(results, costs),
+                analyses.efficiency(results, costs),
+                figures.score_against_parameters(results, costs),
             ]
         ),
-        "Methods": methods(results),
+        "Methods": [methods(results)],
     }
-    sections = [Section(title, list(parts)) for title, parts in blocks.items()]
+    sections = []
+    with progress("Making the report", len(parts)) as advance:
+        for title, blocks in parts.items():
+            sections.append(Section(title, list(chain(*blocks))))
+            advance(1)
     return [section for section in sections if section.blocks]
 
 

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from nnunet_organbench.sheets import name_key
+
 # Words that say what a file holds, not whose it is. MONAI's SaveImage adds "trans" by default.
 _LABEL_WORDS = frozenset(
     ("seg", "segmentation", "label", "labels", "mask", "gt", "truth", "pred", "prediction", "trans")
@@ -45,4 +47,4 @@ def map_among(case: str, names: Collection[str]) -> str | None:
 
 
 def _words(name: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"[^\W\d_]+|\d+", name.casefold()))
+    return tuple(re.findall(r"[^\W\d_]+|\d+", name_key(name)))

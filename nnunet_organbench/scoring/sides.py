@@ -99,10 +99,10 @@ def label_sides(
         # A segment that no reference has was not drawn, which is not to say that it is absent.
         sets[0] = _mask_labels(reference, None)
     if reference.is_named and not stated:
-        # Between two sets of masks, a file that only the reference has is a missing file.
+        # Between two sets of masks, what only the reference has is a missing file, or missed.
         wanted = given[0] or sets[0]
         sets[1:] = [
-            _mask_labels(source, wanted) if source.has_mask_files else each
+            _mask_labels(source, wanted) if source.is_named else each
             for source, each in zip(predictions, sets[1:], strict=True)
         ]
     if not any(sets):

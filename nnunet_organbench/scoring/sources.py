@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike, read_json
@@ -189,8 +190,10 @@ def _of_maps(path: Path, maps: Mapping[str, Path]) -> Source:
 
 def _under_reference_names(model: str, source: Source, reference: Source) -> Source:
     """Undo what a tool added to every name, unless some names are the reference's already."""
-    if source.cases.keys() & reference.cases.keys():
-        return source
+    spelling = {normalize("NFC", case): case for case in reference.cases}  # macOS splits accents
+    cases = {spelling.get(normalize("NFC", n), n): file for n, file in source.cases.items()}
+    if cases.keys() & reference.cases.keys() and len(cases) == len(source.cases):
+        return replace(source, cases=cases, expected=source.expected and frozenset(cases))
     if not (names := match_cases(source.cases, reference.cases)):
         return source
     case_of = {name: case for case, name in names.items()}

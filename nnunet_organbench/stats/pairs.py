@@ -1,11 +1,12 @@
 """Paired comparisons of fixed models: every pair, and the published test against a reference."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.progress import progress
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.bootstrap import Bootstrap, interval
 from nnunet_organbench.stats.grid import OVERALL, Grid
@@ -24,9 +25,9 @@ def all_pairs(grid: Grid, bootstrap: Bootstrap) -> pd.DataFrame:
     A positive difference favours `reference`. `p_all_pairs` is the two-sided p-value,
     Holm-corrected over the pairs of models within one organ and metric.
     """
-    return pd.concat([_pairs(grid, metric, bootstrap) for metric in grid.headline]).reset_index(
-        drop=True
-    )
+    with progress("Testing", len(grid.headline) * (len(grid.organs) + 1)) as advance:
+        tables = [_pairs(grid, metric, bootstrap, advance) for metric in grid.headline]
+    return pd.concat(tables, ignore_index=True)
 
 
 def published_test(pairs: pd.DataFrame, references: dict[str, str]) -> pd.DataFrame:
@@ -44,13 +45,15 @@ def published_test(pairs: pd.DataFrame, references: dict[str, str]) -> pd.DataFr
     return tests[TEST_COLUMNS]
 
 
-def _pairs(grid: Grid, metric: Metric, bootstrap: Bootstrap) -> pd.DataFrame:
+def _pairs(
+    grid: Grid, metric: Metric, bootstrap: Bootstrap, advance: Callable[[float], None]
+) -> pd.DataFrame:
     first, second = np.triu_indices(len(grid.models), k=1)
     values = grid.reference_values(metric.column)
-    parts = [
-        _compare(differences, bootstrap)
-        for differences in _differences(values if metric.higher_is_better else -values)
-    ]
+    parts = []
+    for differences in _differences(values if metric.higher_is_better else -values):
+        parts.append(_compare(differences, bootstrap))
+        advance(1)
     columns = {name: np.stack([part[name] for part in parts]) for name in parts[0]}
     one_sided = columns["p_one_sided"]  # shape (organs + 1, 2 orders, pairs)
     two_sided = np.minimum(2 * one_sided.min(axis=1), 1)

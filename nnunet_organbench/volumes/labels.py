@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any
+from unicodedata import normalize
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -158,7 +159,8 @@ def _dataset_labels(content: Any, source: str) -> dict[str, Any]:
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFC", name))
+    return re.findall(r"[^\W_]+", spaced.lower())
 
 
 def _key(name: str) -> tuple[str, ...]:

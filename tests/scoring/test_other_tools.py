@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import SimpleITK as sitk
 
-from nnunet_organbench import InputError, score_arrays
+from nnunet_organbench import InputError, evaluate, score_arrays
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.naming import match_cases
 from tests.volumes.samples import AFFINE, LABELS, SPACING_MM, abdomen, save
@@ -99,6 +99,16 @@ def test_a_folder_for_each_case_with_its_image_and_its_map(study, labels, image)
     assert_same_as_net(study)
 
 
+def test_accents_match_however_macos_spells_them(study):
+    save(study / "truth/M\u00fcller.nii.gz", abdomen())
+    save(study / "net/Mu\u0308ller.nii.gz", abdomen())
+    (study / "meta.csv").write_text("case,sex\na,m\nMu\u0308ller,f\n", encoding="utf-8")
+
+    results = evaluate(study / "truth", study / "net", case_table=study / "meta.csv")
+
+    assert set(results.subgroups.query("level == 'f' and metric == 'dice'")["mean"]) == {1}
+
+
 def test_a_missing_case_is_named_as_the_reference_names_it(study):
     for case in "acz":
         save(study / f"other/{case}_seg/{case}_seg.nii.gz", abdomen())
@@ -151,6 +161,13 @@ def test_a_segment_that_a_prediction_lacks_is_missed(study):
         ["a", "spleen", 1],
         ["b", "right_kidney", 1],
     ]
+
+
+def test_a_segment_that_a_model_never_draws_is_missed_too(tmp_path):
+    save_segments(tmp_path / "truth/a.seg.nrrd", [abdomen() % 3], {(0, 1): "GTV", (0, 2): "cord"})
+    save_segments(tmp_path / "other/a.seg.nrrd", [abdomen() == 2], {(0, 1): "Cord"})
+    cases = score(tmp_path, labels=None).cases
+    assert dict(zip(cases.organ, cases.status, strict=True)) == {"gtv": "missed", "cord": "found"}
 
 
 def test_two_cropped_segmentations_are_scored_on_their_images_grid(tmp_path):
