@@ -1,7 +1,7 @@
 """Predicting preprocessed cases, with their export running beside the network."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -81,8 +81,6 @@ def predict_cases(
     written: list[Future[None]] = []
 
     def defer(steps: list[Future[None]], step: Callable[[], None]) -> None:
-        if len(steps) >= _BACKLOG:
-            steps[-_BACKLOG].result()
         steps.append(pool.submit(step))
 
     def finish(name: str, export: Export, steps: list[Future[None]]) -> None:
@@ -94,12 +92,14 @@ def predict_cases(
             faults.append(f"{name}: {error}")
 
     with ThreadPoolExecutor(workers) as pool:
+        steps: list[Future[None]] = []
         for case in cases:
             name = Path(case.output).name
             export = Export(case, model, probabilities=save_probabilities)
-            steps: list[Future[None]] = []
+            earlier, steps = steps, []
             try:
-                export.fill(window.slabs(case.image, advance), partial(defer, steps))
+                slabs = _paced(window.slabs(case.image, advance), earlier, steps)
+                export.fill(slabs, partial(defer, steps))
             except InputError as error:
                 faults.append(f"{name}: {error}")
                 continue
@@ -116,3 +116,17 @@ def predict_cases(
         each.result()
     if faults:
         raise InputError("\n".join(sorted(faults)))
+
+
+def _paced(
+    slabs: Iterable[torch.Tensor], earlier: list[Future[None]], steps: list[Future[None]]
+) -> Iterator[torch.Tensor]:
+    """Hold a slab back while the last case's export, or a backlog of this one's, is in memory.
+
+    So a volume that comes as one slab is exported while the network takes the next.
+    """
+    for slab in slabs:
+        wait(earlier[-1:])
+        if len(steps) > _BACKLOG:
+            steps[-_BACKLOG].result()
+        yield slab

@@ -1,7 +1,8 @@
 """Everything in prediction that depends on the kind of device."""
 
 import copy
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -40,9 +41,14 @@ def ready_for(device: torch.device, network: nn.Module) -> nn.Module:
     return network
 
 
-def autocast(device: torch.device) -> AbstractContextManager[object]:
-    """Use float16 on CUDA and float32 elsewhere, as nnU-Net does."""
-    return torch.autocast("cuda") if device.type == "cuda" else nullcontext()
+@contextmanager
+def running_on(device: torch.device) -> Iterator[None]:
+    """Use float16 on CUDA, as nnU-Net does, and make the card current, where Triton launches."""
+    if device.type == "cuda":
+        with torch.cuda.device(device), torch.autocast("cuda"):
+            yield
+    else:
+        yield
 
 
 def batch_size(device: torch.device, patch_voxels: int) -> int:

@@ -35,15 +35,12 @@ def remove_leftovers(folder: Path, outputs: Iterable[Path]) -> None:
             partial.unlink()
 
 
-def refuse_mixing(folder: Path, settings: dict[str, Any]) -> None:
-    """Refuse to add to label maps that another model or other settings made."""
-    earlier = read_json(folder / ARGUMENTS).get(_SETTINGS_KEY, {})
-    for name, value in settings.items():
-        if earlier.get(name, value) != value:
-            raise InputError(
-                f"{folder} was predicted with {name} {earlier[name]}, not {value}. Use the same "
-                "again, or drop --continue_prediction to predict every case anew."
-            )
+def difference(folder: Path, settings: dict[str, Any]) -> str | None:
+    """Word the first setting that differs from those that the folder's maps were made with."""
+    file = folder / ARGUMENTS
+    earlier = read_json(file).get(_SETTINGS_KEY, {}) if file.is_file() else {}
+    changed = (name for name, value in settings.items() if earlier.get(name, value) != value)
+    return next((f"{name} {earlier[name]}, not {settings[name]}" for name in changed), None)
 
 
 def describe(

@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
@@ -17,7 +19,7 @@ from nnunet_organbench.inference.images import preprocessed
 from nnunet_organbench.inference.model import channel_names, load_model
 from nnunet_organbench.inference.outputs import (
     describe,
-    refuse_mixing,
+    difference,
     refuse_overwriting,
     remove_leftovers,
 )
@@ -90,8 +92,14 @@ def predict(
         "step_size": step_size,
         "mirroring": mirroring,
     }
-    if done:
-        refuse_mixing(out, settings)
+    if (changed := difference(out, settings)) and done:
+        raise InputError(
+            f"{out} was predicted with {changed}. Use the same again, or drop "
+            "--continue_prediction to predict every case anew."
+        )
+    for name in part if changed else ():  # or, after a kill, they would pass for this run's
+        for file in output_files(out / name, ending, probabilities=True):
+            file.unlink(missing_ok=True)
     arguments = {
         "list_of_lists_or_source_folder": str(images),
         "output_folder_or_list_of_truncated_output_files": str(out),
@@ -122,12 +130,16 @@ def predict(
         closing(preprocessed(trained, todo, pass_over, workers=preprocessing_workers)) as cases,
         showing_progress("Predicting", len(todo) * progress) as advance,
     ):
-        window = open_window(trained, device, step=step_size, sum_on_device=sum_on_device)
+        with ThreadPoolExecutor(1) as pool:  # a GPU starts up while the first case is read
+            window = pool.submit(
+                open_window, trained, device, step=step_size, sum_on_device=sum_on_device
+            )
+            begun = chain(iter([*islice(cases, 1)]), cases)
         try:
             predict_cases(
                 trained,
-                window,
-                cases,
+                window.result(),
+                begun,
                 advance,
                 save_probabilities=save_probabilities,
                 workers=max(1, export_workers),

@@ -116,7 +116,7 @@ class SlidingWindow:
 
     def _batch_logits(self, row: Tensor, batch: list[View]) -> list[Tensor]:
         patches = torch.stack([row[:, *place].flip(axes) for place, axes in batch])
-        with devices.autocast(self.device):
+        with devices.running_on(self.device):
             logits = reduce(_add, (network(patches) for network in self.networks))
         return [one.flip(axes) for one, (_, axes) in zip(logits, batch, strict=True)]
 

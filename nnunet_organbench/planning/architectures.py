@@ -5,6 +5,7 @@
 
 import contextlib
 import io
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,9 @@ BY_TRAINER = {architecture.trainer: architecture for architecture in ARCHITECTUR
 def find_trainer(name: str) -> Any:
     """Return the trainer class that nnU-Net finds under this name, or None."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        # The search narrates, and imports trainers whose libraries warn of their own future.
+        quiet = warnings.catch_warnings(action="ignore", category=FutureWarning)
+        with contextlib.redirect_stdout(io.StringIO()), quiet:
             return recursive_find_trainer_class_by_name(name)
     except RuntimeError as error:
         if "Could not find" not in str(error):

@@ -25,7 +25,7 @@ from nnunet_organbench.study.schedule import (
 )
 from nnunet_organbench.study.study import Model, Study
 from nnunet_organbench.training.record import read_record
-from nnunet_organbench.wording import listing
+from nnunet_organbench.wording import count, listing
 
 CROSS_VALIDATION, EXTERNAL = "cross-validation", "external"
 
@@ -86,8 +86,9 @@ def _cross_validation(study: Study, models: Sequence[Model]) -> Scores:
     )
     recipe = stored_overrides(read_json(models[0].folder / "plans.json")).recipe
     note = (
-        f"The recipe: {recipe.epochs} epochs of {recipe.iterations_per_epoch} iterations at batch "
-        f"size {recipe.batch_size}, {recipe.precision} precision, on {study.dataset}."
+        f"The recipe: {count(recipe.epochs, 'epoch')} of "
+        f"{count(recipe.iterations_per_epoch, 'iteration')} at batch size {recipe.batch_size}, "
+        f"{recipe.precision} precision, on {study.dataset}."
     )
     return replace(scores, notes=(note, *scores.notes))
 
@@ -103,7 +104,7 @@ def _external(study: Study, models: Sequence[Model]) -> Scores:
     )
     notes = [
         f"Each model is the frozen ensemble of the {study.settings.checkpoint} checkpoints of "
-        f"folds {listing(study.folds, len(study.folds))}."
+        f"fold{'s' * (len(study.folds) > 1)} {listing(study.folds, len(study.folds))}."
     ]
     if cohort_steps(study):
         notes.append(

@@ -105,8 +105,10 @@ class Training(Step):
 
     def progress(self) -> str | None:
         record = read_record(self.fold_folder)
-        if record is None or record.epochs_done == record.epochs:
-            return record and (super().progress() or "validating")
+        if record is None:
+            return None
+        if record.epochs_done == record.epochs:
+            return super().progress() or "validating"
         left = self.seconds_left()
         epoch = f"{record.epochs_done} of {record.epochs} epochs"
         return f"{epoch}, {time_left(left)}" if left else epoch

@@ -72,6 +72,16 @@ def test_parts_are_nnunets_and_a_rerun_keeps_what_is_done(run):
     assert "was predicted with weights" in run("--continue_prediction", 2)
 
 
+def test_a_run_that_ends_early_leaves_no_other_models_files_to_continue_from(run):
+    run("--save_probabilities")
+    Path("in/b_0000.nii.gz").write_text("damaged")
+
+    run("-f 0", 2)
+
+    assert written() == ["a", "c"]
+    assert not any(Path("out").glob("*.npz"))
+
+
 def test_a_rerun_clears_a_killed_runs_files_but_not_another_parts(run):
     Path("out").mkdir()
     for name in "ab":

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from nnunet_organbench import InputError
+from nnunet_organbench import InputError, progress
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.discovery import bundled_folder
 from nnunet_organbench.study.demo import write_demo
@@ -13,7 +13,9 @@ from nnunet_organbench.study.local import device_slots
 from nnunet_organbench.study.run import remaining_commands
 from nnunet_organbench.study.schedule import study_steps
 from nnunet_organbench.study.settings import Execution
+from nnunet_organbench.study.steps import Step
 from nnunet_organbench.study.study import open_study
+from tests.datasets.test_totalsegmentator import release
 from tests.study.studies import write_study
 
 
@@ -27,6 +29,7 @@ def test_the_papers_study_is_fifty_runs_and_ten_ensembles(workspace):
         "nnUNetv2_train Dataset218_AMOS 3d_fullres_iso 4 -tr nnUNetTrainerSwinUNETR "
         "-p nnUNetPlans -device cuda --c --val_best"
     ) in commands
+    assert all(command.startswith("organbench predict") for command in commands[-10:])
     assert all("-f 0 1 2 3 4 -chk checkpoint_best.pth" in command for command in commands[-10:])
 
 
@@ -53,6 +56,7 @@ def test_a_dry_run_writes_nothing_and_quotes_what_it_lists(planned):
         ("format = 2", "", "format"),
         ("", '[scoring]\nreference_model = "swin"', "unknown model 'swin'"),
         ("", '[scoring]\ntolerance = "flare"', "Did you mean 'flare22'?"),
+        ("", '[scoring]\nconvention = "moani"', "Did you mean 'monai'?"),
         ("", "[slurm]\nminutes = 1", "slurm.minutes"),
     ],
 )
@@ -62,6 +66,27 @@ def test_a_faulty_study_is_refused_before_any_work(planned, capsys, top, tables,
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (planned / "nnUNet_results").exists()
+
+
+def test_a_dry_run_finds_too_few_external_subjects(planned):
+    release(planned / "ts")
+    (planned / "study.toml").write_text('dataset = 901\nexternal.totalsegmentator = "ts"')
+
+    with pytest.raises(InputError, match=r"has 6 subject\(s\), and 100 cases"):
+        remaining_commands(planned / "study.toml")
+
+
+def test_a_steps_progress_and_failure_come_from_its_latest_attempt(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LOG_EVERY_S", 0)
+    with progress.progress("Predicting", 8) as advance:
+        advance(2)
+    step = Step(name="a", arguments=(), folder=tmp_path, environment={})
+    step.file("log").write_text(f"$ first\n{capsys.readouterr().err}error: the disk is full\n")
+
+    assert step.progress() == "Predicting: 25% of 8, 1 min left"
+    assert step.failure() == f"failed (the disk is full); see {tmp_path}/a.log"
+    step.file("log").write_text(step.file("log").read_text() + "$ second\n")
+    assert (step.progress(), step.failure()) == (None, f"failed; see {tmp_path}/a.log")
 
 
 def test_an_external_case_without_labels_is_found_before_training(planned):
