@@ -1,10 +1,23 @@
 """Attention U-Net, from MONAI."""
 
+from monai.networks.blocks import Convolution
 from monai.networks.nets import AttentionUnet
-from torch import Tensor
+from torch import Tensor, nn
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
+from nnunet_organbench.networks.convolutions import CONVOLUTIONS
+from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.fusion import chain
 from nnunet_organbench.networks.options import AttentionUNetOptions
+
+
+class FastSequential(Fast, nn.Sequential):
+    def fast(self, x: Tensor) -> Tensor:
+        return chain(x, self)
+
+
+class FastConvolution(FastSequential, Convolution):
+    """MONAI's sequence of a convolution, a norm and an activation."""
 
 
 class AttentionUNet(SegmentationNetwork, AttentionUnet):  # type: ignore[misc]
@@ -18,6 +31,7 @@ class AttentionUNet(SegmentationNetwork, AttentionUnet):  # type: ignore[misc]
             channels=options.features(options.stages),
             strides=(2,) * (options.stages - 1),
         )
+        accelerate(self, *CONVOLUTIONS, FastSequential, FastConvolution)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         return [AttentionUnet.forward(self, x)]

@@ -2,12 +2,22 @@
 
 from monai.networks.blocks import MedNeXtDownBlock
 from monai.networks.nets import MedNeXt
-from torch import Tensor
+from torch import Tensor, nn
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
+from nnunet_organbench.networks.convolutions import CONVOLUTIONS
+from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.fusion import normalise
 from nnunet_organbench.networks.options import MedNeXtOptions
 
 EXPANSION = (2, 3, 4, 4, 4)  # By stage, from the finest to the bottleneck.
+
+
+class FastGroupNorm(Fast, nn.GroupNorm):
+    """With one channel in each group."""
+
+    def fast(self, x: Tensor) -> Tensor:
+        return normalise(self, x)
 
 
 class MedNeXtB(SegmentationNetwork, MedNeXt):
@@ -38,6 +48,7 @@ class MedNeXtB(SegmentationNetwork, MedNeXt):
                 use_residual_connection=True,
             )
         self.output_scales = halving_scales(len(EXPANSION))
+        accelerate(self, *CONVOLUTIONS, FastGroupNorm)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         # MONAI's forward returns the auxiliary heads only in training mode.

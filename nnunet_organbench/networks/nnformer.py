@@ -11,8 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
+from nnunet_organbench.networks.convolutions import CONVOLUTIONS
+from nnunet_organbench.networks.fast import accelerate
+from nnunet_organbench.networks.layer_norm import FastLayerNorm
 from nnunet_organbench.networks.options import NNFormerOptions
-from nnunet_organbench.networks.window_attention import Block, Windows
+from nnunet_organbench.networks.window_attention import Block, cubes
 
 EMBED_STRIDE = (2, 4, 4)
 WINDOW_EDGES = (4, 4, 8, 4)
@@ -33,7 +36,7 @@ def _blocks(
     grid = tuple(edge // (stride << level) for edge, stride in edges)
     rates = np.linspace(0, options.drop_path_rate, 2 * (LEVELS - decoder)).reshape(-1, 2)
     first, second = (rates[::-1] if decoder else rates)[level].tolist()
-    plain, shifted = (Windows.fit(grid, WINDOW_EDGES[level], shifted=s) for s in (False, True))
+    plain, shifted = (cubes(grid, WINDOW_EDGES[level], shifted=s) for s in (False, True))
     return nn.ModuleList(
         [Block(width, heads, plain, first, skip=decoder), Block(width, heads, shifted, second)]
     )
@@ -153,6 +156,10 @@ class NNFormer(SegmentationNetwork):
             Head(options.embed_dim << level, geometry.classes) for level in range(LEVELS - 1)
         )
         self.output_scales = halving_scales(len(self.final))
+        accelerate(self, *CONVOLUTIONS)
+        for part in self.modules():  # The other norms feed the residual stream, in float32.
+            if isinstance(part, Projection | Block | Downsample | Upsample):
+                accelerate(part, FastLayerNorm)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         features = self.decoder(self.model_down(x))

@@ -3,10 +3,19 @@
 from typing import Any
 
 from monai.networks.nets import SegResNetDS
+from monai.networks.nets.segresnet_ds import SegResBlock
 from torch import Tensor
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
+from nnunet_organbench.networks.convolutions import CONVOLUTIONS
+from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.fusion import chain
 from nnunet_organbench.networks.options import SegResNetOptions
+
+
+class FastSegResBlock(Fast, SegResBlock):
+    def fast(self, x: Tensor) -> Tensor:
+        return chain(x, self.norm1, self.act1, self.conv1, self.norm2, self.act2, self.conv2, x)
 
 
 class SegResNet(SegmentationNetwork, SegResNetDS):
@@ -23,6 +32,7 @@ class SegResNet(SegmentationNetwork, SegResNetDS):
             **options.model_dump(),
         )
         self.output_scales = halving_scales(levels)
+        accelerate(self, *CONVOLUTIONS, FastSegResBlock)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         # MONAI's forward evaluates every head, and returns them only in training mode.

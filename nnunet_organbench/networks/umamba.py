@@ -7,13 +7,17 @@ from typing import Any
 import torch
 from dynamic_network_architectures.building_blocks.residual import BasicBlockD
 from dynamic_network_architectures.initialization.weight_init import InitWeights_He
+from einops import repeat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
+from nnunet_organbench.networks.fast import accelerate, runs_fast
+from nnunet_organbench.networks.fusion import chain
 from nnunet_organbench.networks.mamba import MambaLayer
 from nnunet_organbench.networks.options import UMambaOptions
 from nnunet_organbench.networks.unet import BLOCK_STYLE
+from nnunet_organbench.networks.unet_blocks import UNET_LAYERS
 
 UNIT_STRIDE = (1, 1, 1)
 
@@ -29,10 +33,11 @@ class EntryBlock(nn.Module):
         self.conv2 = nn.Conv3d(width, width, kernel, 1, padding)
         self.norm2 = nn.InstanceNorm3d(width, affine=True)
         self.conv3 = nn.Conv3d(inputs, width, 1, stride)
+        self.act = nn.LeakyReLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        main = F.leaky_relu(self.norm1(self.conv1(x)), inplace=True)
-        return F.leaky_relu(self.norm2(self.conv2(main)) + self.conv3(x), inplace=True)
+        main = self.conv1, self.norm1, self.act, self.conv2, self.norm2
+        return chain(x, *main, self.conv3(x), self.act)
 
 
 def _group(
@@ -82,11 +87,15 @@ class Upsample(nn.Module):
 
     def __init__(self, inputs: int, width: int, stride: Sequence[int]) -> None:
         super().__init__()
-        self.factors = tuple(map(float, stride))
+        self.stride = stride
         self.conv = nn.Conv3d(inputs, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(F.interpolate(x, scale_factor=self.factors, mode="nearest"))
+        if not runs_fast(x):
+            return self.conv(F.interpolate(x, scale_factor=tuple(map(float, self.stride))))
+        i, j, k = self.stride  # The two commute, and this order convolves an eighth of the voxels.
+        pattern = "n z y x c -> n (z i) (y j) (x k) c"
+        return repeat(self.conv(x).movedim(1, -1), pattern, i=i, j=j, k=k).movedim(-1, 1)
 
 
 class Decoder(nn.Module):
@@ -131,6 +140,7 @@ class _UMamba(SegmentationNetwork):
         self.decoder = Decoder(geometry, widths, self.encoder)
         self.apply(InitWeights_He(0.01))
         self.output_scales = geometry.decoder_scales
+        accelerate(self, *UNET_LAYERS)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         *skips, deepest = self.encoder(x)

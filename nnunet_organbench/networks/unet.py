@@ -6,7 +6,9 @@ from dynamic_network_architectures.architectures.unet import PlainConvUNet, Resi
 from torch import Tensor, nn
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
+from nnunet_organbench.networks.fast import accelerate
 from nnunet_organbench.networks.options import ResEncOptions, WidthOptions
+from nnunet_organbench.networks.unet_blocks import UNET_LAYERS
 
 # nnU-Net's convolution, norm and activation, as the library's blocks take them.
 BLOCK_STYLE: dict[str, Any] = {
@@ -40,6 +42,7 @@ class _PlannedUNet(SegmentationNetwork):
         )
         self.apply(self.initialize)
         self.output_scales = geometry.decoder_scales
+        accelerate(self, *UNET_LAYERS)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         self.decoder.deep_supervision = self.deep_supervision

@@ -1,14 +1,20 @@
 """UNETR, from MONAI."""
 
+from typing import Any
+
 from monai.networks import nets
 from torch import Tensor
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
+from nnunet_organbench.networks.fast import accelerate, runs_fast
 from nnunet_organbench.networks.options import UNETROptions
+from nnunet_organbench.networks.unetr_blocks import UNETR_LAYERS
 
 
 class UNETR(SegmentationNetwork, nets.UNETR):
     """UNETR (Hatamizadeh et al., 2022). Its position embedding ties it to the patch size."""
+
+    vit: Any
 
     def __init__(self, geometry: Geometry, options: UNETROptions) -> None:
         super().__init__(
@@ -20,6 +26,9 @@ class UNETR(SegmentationNetwork, nets.UNETR):
         # MONAI builds this norm and never runs it. Left trainable, it would stop a DDP run.
         for block in self.vit.blocks:
             block.norm_cross_attn.requires_grad_(False)
+        accelerate(self, *UNETR_LAYERS)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
+        for block in self.vit.blocks:
+            block.attn.use_flash_attention = runs_fast(x)
         return [nets.UNETR.forward(self, x)]

@@ -1,5 +1,7 @@
 """Options that shrink each architecture enough to train on a CPU."""
 
+from dataclasses import replace
+
 import torch
 
 from nnunet_organbench.networks.base import Geometry
@@ -32,6 +34,11 @@ SMALL_GEOMETRY = Geometry(
     strides=((1, 1, 1), (1, 2, 2), (2, 2, 2), (2, 2, 2)),
     kernel_sizes=((1, 3, 3), (3, 3, 3), (3, 3, 3), (3, 3, 3)),
 )
+
+
+def smallest_geometry(key):
+    patches = {"swin_unetr": (32, 32, 64), "nnformer": (16, 32, 32)}
+    return replace(SMALL_GEOMETRY, patch_size=patches.get(key, (16, 16, 32)))
 
 
 def small_options(key, **changes):

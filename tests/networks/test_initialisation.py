@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from nnunet_organbench.networks.mamba import Mixer
-from nnunet_organbench.networks.window_attention import Block, Windows
+from nnunet_organbench.networks.window_attention import Block, cubes
 from tests.networks.small import build_small
 
 
@@ -66,7 +66,7 @@ def test_nnformer_drop_path_rises_along_encoder_and_decoder():
 @torch.no_grad()
 def test_drop_path_drops_each_branch_of_each_sample_on_its_own():
     torch.manual_seed(0)
-    block = Block(2, 1, Windows((2, 2, 2), 2, 0), drop_path=0.25)
+    block = Block(2, 1, cubes((2, 2, 2), 2, shifted=False), drop_path=0.25)
     # Each branch now adds 1 to a channel of its own.
     for layer, bias in ((block.attn.proj, [1, 0]), (block.mlp.fc2, [0, 1])):
         layer.weight.zero_()
