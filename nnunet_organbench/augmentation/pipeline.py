@@ -89,7 +89,8 @@ class Pipeline:
     ) -> None:
         listed = list(_flattened(transforms))
         kinds = [type(transform) for transform in listed]
-        self.patch_size, self._spatial = crop_size, None
+        self.patch_size = crop_size
+        self._spatial: Any = None
         if kinds[:3] == _IN_PLANE:
             self._adopt_spatial(listed[1])
             del listed[:3]

@@ -39,7 +39,6 @@ class ResumableTrainer(SteppingTrainer):
 
     def run_training(self) -> None:
         self._stop = StopRequest()
-        self._full_epoch = self.num_iterations_per_epoch
         self.save_every = math.inf  # on_epoch_end saves by time instead
         if self.local_rank == 0:
             remove_partials(Path(self.output_folder))
@@ -52,6 +51,10 @@ class ResumableTrainer(SteppingTrainer):
                         loader._finish()
         if number := int(float(self._vote_on_stopping())):  # it came too late to interrupt a step
             raise SystemExit(128 + number)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self._full_epoch = self.num_iterations_per_epoch
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()

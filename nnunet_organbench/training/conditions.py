@@ -54,7 +54,12 @@ def conditions(trainer: RecipeTrainer, splits: Any) -> dict[str, Any]:
 
 
 def why_stock(trainer: RecipeTrainer, variable: str, methods: Iterable[str]) -> str | None:
-    """Say why fast code may not run that `variable` selects and that relies on `methods`."""
+    """Say why nnU-Net's own code must run, or return None if ours may.
+
+    Args:
+        variable: The switch that selects our code.
+        methods: Those that our code needs to be as nnU-Net and we define them.
+    """
     if not is_fast(trainer.device.type, variable):
         return f"{variable} is not fast on {trainer.device.type}"
     if replaced := _replaced(trainer, methods):

@@ -23,6 +23,7 @@ _STEP_METHODS = (
     "initialize",
     "on_train_epoch_end",
     "on_validation_epoch_end",
+    "run_training",
     "train_step",
     "validation_step",
 )

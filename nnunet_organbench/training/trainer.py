@@ -19,6 +19,7 @@ from nnunet_organbench.planning.folds import SPLITS
 from nnunet_organbench.training import guards
 from nnunet_organbench.training.conditions import conditions
 from nnunet_organbench.training.feeding import FeedingTrainer
+from nnunet_organbench.training.plot import PacedLogger
 from nnunet_organbench.training.record import RunRecord, read_record, validation_note
 from nnunet_organbench.training.validation import validate
 from nnunet_organbench.workspace import nnunet_folder
@@ -53,6 +54,7 @@ class OrganBenchTrainer(FeedingTrainer):
             super().__init__(plans, configuration, fold, dataset_json, device)
             guards.require_preprocessed(plans, Path(self.preprocessed_dataset_folder), self._splits)
         self._fold_folder = Path(self.output_folder)
+        self._plotter = self.logger.local_logger = PacedLogger()
         self.share_cores()
 
     def initialize(self) -> None:
@@ -94,6 +96,8 @@ class OrganBenchTrainer(FeedingTrainer):
         self._write_progress()
 
     def on_epoch_end(self) -> None:
+        if self.current_epoch == self.num_epochs - 1:
+            self._plotter.next_plot = 0
         super().on_epoch_end()
         self._write_progress()
         self.print_to_log_file(f"Waited for data: {self.waited_s:.2f} s")
@@ -117,8 +121,8 @@ class OrganBenchTrainer(FeedingTrainer):
 
     def _write_progress(self) -> None:
         if self.local_rank == 0:
-            progress = {"epochs_done": self.current_epoch, "seconds_per_epoch": self._pace()}
-            replace(self._record, **progress).write(self._fold_folder)
+            done, pace = self.current_epoch, self._pace()
+            replace(self._record, epochs_done=done, seconds_per_epoch=pace).write(self._fold_folder)
 
     def _pace(self) -> float | None:
         """Return the median seconds of the latest epochs."""

@@ -10,6 +10,7 @@ import pytest
 import torch
 from batchgenerators.dataloading.single_threaded_augmenter import SingleThreadedAugmenter
 from batchgeneratorsv2.transforms.intensity.inversion import InvertImageTransform
+from nnunetv2.training.logging.nnunet_logger import LocalLogger
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.training.nnUNetTrainer.variants.loss.nnUNetTrainerCELoss import nnUNetTrainerCELoss
 
@@ -99,6 +100,22 @@ def test_the_log_counts_the_time_in_the_loaders_and_the_epochs_left(planned, mon
     log = Path(trainer.log_file).read_text()
     assert re.findall(r"Waited for data: (\S+)", log) == ["15.00"] * 3
     assert re.findall(r"Time left: (\S+)", log) == ["1:07:10", "0:33:35", "0:00:00"]
+
+
+def test_the_plot_takes_a_small_share_of_the_time_and_ends_complete(planned, monkeypatch):
+    replan(planned, epochs=4, iterations_per_epoch=1)
+    trainer = make_trainer()
+    del trainer.logger.plot_progress_png
+    drawn = []  # Each drawing takes a second, and each epoch 60.
+    clock = SimpleNamespace(monotonic=lambda: 60 * trainer.current_epoch + len(drawn))
+    monkeypatch.setattr("nnunet_organbench.training.plot.time", clock)
+    monkeypatch.setattr(
+        LocalLogger, "plot_progress_png", lambda *_: drawn.append(trainer.current_epoch)
+    )
+
+    trainer.run_training()
+
+    assert drawn == [0, 2, 3]
 
 
 def test_a_transform_of_the_users_runs_on_nnunets_path(planned):
