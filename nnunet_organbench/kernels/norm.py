@@ -61,8 +61,9 @@ def norm_act(
     if uses_triton(x):
         from nnunet_organbench.kernels import norm_triton
 
-        moments = norm_triton.moments(x) if fixed is None else fixed.clone()
-        return norm_triton.forward(x, moments, weight, bias, residual, eps, slope), moments
+        with torch.cuda.device_of(x):
+            moments = norm_triton.moments(x) if fixed is None else fixed.clone()
+            return norm_triton.forward(x, moments, weight, bias, residual, eps, slope), moments
     moments = _moments(x) if fixed is None else fixed.clone()
     y = x - moments[0]
     torch.addcmul(bias, y, weight * torch.rsqrt(moments[1] + eps), out=y)
