@@ -191,7 +191,8 @@ def read_sheet(
         delimiter, skipped, headers = _find_header(name, text, known, required)
         width = max(place for place, header in enumerate(headers, 1) if header.strip())
         rows = _rows(name, text, delimiter, skipped, headers, width)
-        lines, blocks = [], []
+        lines: list[int] = []
+        blocks = []
         while block := dict(islice(rows, _ROWS_AT_A_TIME)):
             lines += block
             blocks.append(np.array([*block.values()], _TEXT))

@@ -67,37 +67,9 @@ def check_options(
     folder.check(names)
 
 
-def write_results(
-    scores: Scores,
-    out: PathLike | None,
-    *,
-    reference_model: str | None = None,
-    report: bool = True,
-    case_table: PathLike | None = None,
-    costs: Costs | None = None,
-    seed: int = 0,
-) -> Results:
-    """Analyse one cohort and, unless `out` is None, write its tables and report there.
-
-    Args:
-        scores: The cohort.
-        out: An earlier run's outputs here are replaced; no other file is touched.
-        reference_model: The published test's reference. Default: each metric's leader.
-        report: Whether to make `report.html`, `figures/` and `tables/`.
-        case_table: A CSV file with a column of cases and columns of subgroups.
-        costs: A CSV file or data frame with model and any of parameters, gflops, seconds,
-            peak_memory_gb and device.
-        seed: Of the bootstrap.
-    """
-    return write_cohorts(
-        {_ONLY: scores},
-        out,
-        reference_model=reference_model,
-        report=report,
-        case_table=case_table,
-        costs=costs,
-        seed=seed,
-    )[_ONLY]
+def write_results(scores: Scores, out: PathLike | None, **options: Any) -> Results:
+    """Do as `write_cohorts` for one cohort, whose files go straight into `out`."""
+    return write_cohorts({_ONLY: scores}, out, **options)[_ONLY]
 
 
 def write_cohorts(
@@ -110,7 +82,11 @@ def write_cohorts(
     costs: Costs | None = None,
     seed: int = 0,
 ) -> dict[str, Results]:
-    """Do as `write_results` for each cohort, in `out/NAME/`, with one report over them all."""
+    """Analyse each cohort, and write its tables in `out/NAME/` under one report.
+
+    An earlier run's outputs in `out` are replaced, and no other file is touched. With None,
+    nothing is written. `analysis.evaluate.evaluate` describes the options.
+    """
     if not cohorts:
         raise InputError("no cohort was given. Name at least one, with its scores.")
     prefixes = _prefixes(cohorts)

@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
     """Score, write the results and print the table."""
     collect_less_garbage()
     from nnunet_organbench.analysis.evaluate import evaluate
-    from nnunet_organbench.scoring.sources import name_models
+    from nnunet_organbench.scoring.predictions import name_models
 
     results = evaluate(
         args.reference,

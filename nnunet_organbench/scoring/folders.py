@@ -13,17 +13,11 @@ from nnunet_organbench.processes import check_workers
 from nnunet_organbench.scoring.case_maps import CaseFiles, find_images
 from nnunet_organbench.scoring.cohort import Cohort
 from nnunet_organbench.scoring.lookalikes import lookalike_findings
+from nnunet_organbench.scoring.predictions import Predictions, find_predictions, model_paths
 from nnunet_organbench.scoring.rules import COLUMNS, Rules
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.scoring.sides import label_sides, matching_notes
-from nnunet_organbench.scoring.sources import (
-    Predictions,
-    Source,
-    find_cases,
-    find_predictions,
-    locate,
-    model_paths,
-)
+from nnunet_organbench.scoring.sources import Source, find_cases, locate
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
 from nnunet_organbench.volumes.labels import LabelChoice
 from nnunet_organbench.wording import count, listing

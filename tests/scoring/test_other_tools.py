@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from nnunet_organbench import InputError, evaluate, score_arrays
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.naming import match_cases
-from tests.volumes.samples import AFFINE, LABELS, SPACING_MM, abdomen, save
+from tests.volumes.samples import AFFINE, LABELS, SPACING_MM, abdomen, save, save_masks
 
 SHIFTS = dict(zip("abc", range(3), strict=True))
 ONE_HOT = np.eye(4, dtype="f4")
@@ -97,6 +97,15 @@ def test_a_folder_for_each_case_with_its_image_and_its_map(study, labels, image)
         save(study / "other" / case / f"{labels.format(case)}.nii.gz", abdomen(shift))
         save(study / "other" / case / f"{image.format(case)}.nii.gz", abdomen().astype("i2") - 99)
     assert_same_as_net(study)
+
+
+def test_totalsegmentators_folder_for_one_case(study):
+    masks = save_masks(
+        study / "out", abdomen(1), {"spleen": 1, "kidney_right": 2, "kidney_left": 3}
+    )
+    cases = score_folders(study / "truth/a.nii.gz", masks, labels=LABELS).cases
+    expected = score_arrays(abdomen(), abdomen(1), spacing_mm=SPACING_MM, labels=LABELS)
+    pd.testing.assert_frame_equal(cases[expected.columns], expected)
 
 
 def test_accents_match_however_macos_spells_them(study):
