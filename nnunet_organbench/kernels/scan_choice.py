@@ -12,28 +12,30 @@ import torch
 from torch import Tensor
 
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.kernels.scan import selective_scan
+from nnunet_organbench.kernels.scan_gated import gated_scan
 
 VARIABLE = "ORGANBENCH_SCAN"
-Scan = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+Scan = Callable[..., Tensor]
 
 
 @torch.compiler.disable
-def mamba_ssm_scan(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """`selective_scan` through mamba-ssm, which wants the tokens on the last axis."""
+def mamba_ssm_scan(
+    u: Tensor, step: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor, gate: Tensor
+) -> Tensor:
+    """`gated_scan` through mamba-ssm, which wants the tokens on the last axis."""
     from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
 
-    u, delta, b, c = (tensor.mT.contiguous() for tensor in (u, delta, b, c))
-    return selective_scan_fn(u, delta, a, b, c).mT
+    u, step, b, c, gate = (tensor.mT.contiguous() for tensor in (u, step, b, c, gate))
+    return selective_scan_fn(u, step, a, b, c, d, gate, delta_softplus=True).mT
 
 
-def _mamba_ssm_on_cuda(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    return (mamba_ssm_scan if u.is_cuda else selective_scan)(u, delta, a, b, c)
+def _mamba_ssm_on_cuda(*inputs: Tensor) -> Tensor:
+    return (mamba_ssm_scan if inputs[0].is_cuda else gated_scan)(*inputs)
 
 
 def chosen_scan() -> Scan:
     """The scan that `ORGANBENCH_SCAN` names: `builtin` (the default) or `mamba-ssm`."""
-    scans: dict[str, Scan] = {"builtin": selective_scan, "mamba-ssm": _mamba_ssm_on_cuda}
+    scans: dict[str, Scan] = {"builtin": gated_scan, "mamba-ssm": _mamba_ssm_on_cuda}
     name = os.environ.get(VARIABLE) or "builtin"
     if name not in scans:
         raise InputError(f"{VARIABLE}: {unknown_choice('scan', name, scans)}")

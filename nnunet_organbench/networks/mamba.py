@@ -1,17 +1,25 @@
 """The Mamba layer (Gu and Dao, 2023), with the parameter names of `mamba_ssm.Mamba`."""
 
+from functools import partial
 from math import ceil, log
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
+from nnunet_organbench.kernels.backend import uses_triton
+from nnunet_organbench.kernels.causal_conv import causal_conv_silu
 from nnunet_organbench.kernels.scan_choice import chosen_scan
+from nnunet_organbench.kernels.scan_gated import gated_scan
+from nnunet_organbench.kernels.token_norm import token_norm
 from nnunet_organbench.networks.base import autocast_for
 
 CONV_LENGTH = 4
 STEP_RANGE = (0.001, 0.1)  # Each channel's first step size is log-uniform in this range.
+_KEEP_THE_SCAN = partial(
+    create_selective_checkpoint_contexts, [torch.ops.organbench.gated_scan.default]
+)
 
 
 class Mixer(nn.Module):
@@ -33,21 +41,21 @@ class Mixer(nn.Module):
             steps = torch.empty(inner).uniform_(*map(log, STEP_RANGE)).exp()
             self.dt_proj.bias.copy_(steps.expm1().log())  # The inverse of softplus.
 
-    def _causal_conv(self, u: Tensor) -> Tensor:
-        """`conv1d` as a sum of delayed copies, which spares transposing the tokens twice."""
-        padded = F.pad(u, (0, 0, CONV_LENGTH - 1, 0))
-        total: Any = self.conv1d.bias
-        for offset, weights in enumerate(self.conv1d.weight[:, 0].T.contiguous()):
-            total = torch.addcmul(total, padded.narrow(1, offset, u.shape[1]), weights)
-        return total
+    def _mix(self, tokens: Tensor) -> Tensor:
+        # As two products, the halves come out contiguous and their gradients need no joining.
+        to_input, to_gate = self.in_proj.weight.chunk(2)
+        u = causal_conv_silu(F.linear(tokens, to_input), *self.conv1d.parameters())
+        low_rank_step, b, c = self.x_proj(u).split(self.splits, dim=-1)
+        step = self.dt_proj(low_rank_step.contiguous())
+        return self.scan(u, step, -self.A_log.exp(), b, c, self.D, F.linear(tokens, to_gate))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        u, gate = self.in_proj(tokens).chunk(2, dim=-1)
-        u = F.silu(self._causal_conv(u))
-        low_rank_step, b, c = self.x_proj(u).split(self.splits, dim=-1)
-        delta = F.softplus(self.dt_proj(low_rank_step))
-        y = self.scan(u, delta, -self.A_log.exp(), b, c)
-        return self.out_proj(torch.addcmul(y, u, self.D) * F.silu(gate))
+        if self.scan is gated_scan and uses_triton(tokens) and torch.is_grad_enabled():
+            # The scan's inputs are nine times the size of the tokens, and quick to compute again.
+            mixed = checkpoint(self._mix, tokens, use_reentrant=False, context_fn=_KEEP_THE_SCAN)
+        else:
+            mixed = self._mix(tokens)
+        return self.out_proj(mixed)
 
 
 class MambaLayer(nn.Module):
@@ -66,7 +74,11 @@ class MambaLayer(nn.Module):
         self.mamba = Mixer(width, d_state)
 
     def forward(self, x: Tensor) -> Tensor:
-        flat = x.flatten(2).to(self.norm.weight.dtype)
+        x = x.to(self.norm.weight.dtype)
+        # For a channels-last map, spatial tokens and their result are views.
+        tokens = x.flatten(2) if self.channel_tokens else x.movedim(1, -1).flatten(1, -2)
         with autocast_for("fp32", x):
-            mixed = self.mamba(self.norm(flat if self.channel_tokens else flat.mT))
-        return (mixed if self.channel_tokens else mixed.mT).reshape(x.shape)
+            mixed = self.mamba(token_norm(tokens, self.norm.weight, self.norm.bias, self.norm.eps))
+        if self.channel_tokens:
+            return torch.empty_like(x).copy_(mixed.view(x.shape))
+        return mixed.unflatten(1, x.shape[2:]).movedim(-1, 1)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.kernels.scan import selective_scan
 from nnunet_organbench.kernels.scan_choice import chosen_scan, mamba_ssm_scan
-from tests.kernels.recurrence import naive_scan, scan_inputs
+from nnunet_organbench.kernels.scan_gated import gated_scan
+from tests.kernels.recurrence import gated_inputs, naive_gated_scan
 
 INTERFACE = "mamba_ssm.ops.selective_scan_interface"
 
@@ -17,9 +17,10 @@ def kernel_calls(monkeypatch):
     """Stands in for mamba-ssm, whose kernel needs a GPU and takes tokens on the last axis."""
     calls = []
 
-    def selective_scan_fn(u, delta, a, b, c):
+    def selective_scan_fn(u, delta, a, b, c, d, z, *, delta_softplus):
+        assert delta_softplus
         calls.append(u.shape)
-        return naive_scan(u.mT, delta.mT, a, b.mT, c.mT).mT
+        return naive_gated_scan(u.mT, delta.mT, a, b.mT, c.mT, d, z.mT).mT
 
     monkeypatch.setitem(
         sys.modules, INTERFACE, SimpleNamespace(selective_scan_fn=selective_scan_fn)
@@ -30,21 +31,21 @@ def kernel_calls(monkeypatch):
 def test_ours_is_the_default_even_with_the_extra_installed(monkeypatch, kernel_calls):
     monkeypatch.delenv("ORGANBENCH_SCAN", raising=False)
 
-    assert chosen_scan() is selective_scan
+    assert chosen_scan() is gated_scan
 
 
 def test_the_extra_is_given_its_own_layout(kernel_calls):
-    inputs = scan_inputs(7)
+    inputs = gated_inputs(7)
 
-    torch.testing.assert_close(mamba_ssm_scan(*inputs), selective_scan(*inputs))
+    torch.testing.assert_close(mamba_ssm_scan(*inputs), gated_scan(*inputs))
     assert kernel_calls == [(2, 3, 7)]
 
 
 def test_cpu_tensors_never_reach_the_cuda_kernel(monkeypatch, kernel_calls):
     monkeypatch.setenv("ORGANBENCH_SCAN", "mamba-ssm")
-    inputs = scan_inputs(7)
+    inputs = gated_inputs(7)
 
-    torch.testing.assert_close(chosen_scan()(*inputs), naive_scan(*inputs))
+    torch.testing.assert_close(chosen_scan()(*inputs), naive_gated_scan(*inputs))
     assert not kernel_calls
 
 
