@@ -1,7 +1,7 @@
 """Compare `organbench predict` with stock nnU-Net, on a real CT and a model fitted to it.
 
-The model is a narrow U-Net that has seen this CT, so its Dice shows only that it
-predicts real anatomy. The variants are resampled, turned or cut from the one scan.
+Both of our engines are compared. The model is a narrow U-Net that has seen this CT, so its Dice
+shows only that it predicts real anatomy. The variants are resampled, turned or cut from the scan.
 """
 
 import tempfile
@@ -10,7 +10,16 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from nibabel.orientations import axcodes2ornt
-from predict_inputs import ORGANS, agreement, parser_for, real_case, run, save, write_model
+from predict_inputs import (
+    ORGANS,
+    agreement,
+    parser_for,
+    real_case,
+    run_nnunet,
+    run_ours,
+    save,
+    write_model,
+)
 
 from nnunet_organbench import score_arrays
 
@@ -47,19 +56,19 @@ def main() -> None:
         for name, image in variants(ct).items():
             save(image, root / f"images/{name}_0000.nii.gz")
         flags = "-i", root / "images", "-m", model, "-f", 0, "-device", args.device
-        ours = run("organbench", "predict", *flags, "-o", root / "ours")
-        stock = run("nnUNetv2_predict_from_modelfolder", *flags, "-o", root / "stock")
+        stock = run_nnunet(*flags, "-o", root / "nnunet")
+        print(f"nnUNetv2_predict on {args.device}: {stock}")
+        for engine in ("stock", "fast"):
+            ours = run_ours(*flags, "-o", root / engine, engine=engine)
+            print(f"organbench predict, {engine}: {ours}, {stock.seconds / ours.seconds:.1f}×")
+            for name in variants(ct):
+                maps = (root / side / f"{name}.nii.gz" for side in (engine, "nnunet"))
+                share, count = agreement(*maps)
+                print(f"  {name}: {share:.3%} of {count:,} foreground voxels agree")
 
-        predicted = np.asarray(nib.Nifti1Image.from_filename(root / "ours/original.nii.gz").dataobj)
+        predicted = np.asarray(nib.Nifti1Image.from_filename(root / "fast/original.nii.gz").dataobj)
         scores = score_arrays(np.asarray(labels.dataobj), predicted, spacing_mm=(3, 3, 3))
         print("Dice:", dict(zip(ORGANS, scores["dice"].round(2), strict=True)))
-        for name in variants(ct):
-            share, count = agreement(
-                *(root / side / f"{name}.nii.gz" for side in ("ours", "stock"))
-            )
-            print(f"{name}: {share:.3%} of {count:,} foreground voxels agree")
-    ratio = stock.seconds / ours.seconds
-    print(f"stock {stock.seconds:.1f} s, ours {ours.seconds:.1f} s, {ratio:.1f}× on {args.device}")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ class Run(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_gb: float
+    output: str
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s ({self.cpu_seconds:.0f} s of CPU), peak {self.peak_gb:.1f} GB"
@@ -53,18 +54,30 @@ def run(name: str, *arguments: object, **variables: str) -> Run:
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | variables)
         _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            raise SystemExit(log.read())
+        log.seek(0)
+        output = log.read()
+    if status:
+        raise SystemExit(output)
     cpu_seconds = usage.ru_utime + usage.ru_stime
-    return Run(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss * 1024 / 1e9)
+    return Run(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss * 1024 / 1e9, output)
+
+
+def run_ours(*arguments: object, engine: str = "fast") -> Run:
+    """Run `organbench predict`."""
+    return run("organbench", "predict", *arguments, ORGANBENCH_ENGINE=engine)
+
+
+def run_nnunet(*arguments: object, engine: str = "stock", compiled: bool = False) -> Run:
+    """Run nnU-Net's predictor, by default over the libraries' own networks."""
+    variables = {"ORGANBENCH_ENGINE": engine, "nnUNet_compile": str(compiled)}
+    return run("nnUNetv2_predict_from_modelfolder", *arguments, **variables)
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     """Ask for the real CT and the device."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="holds ct.nii.gz and labels_v2.nii.gz")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     return parser
 
 
