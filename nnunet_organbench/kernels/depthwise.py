@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nnunet_organbench.engine import is_fast
-from nnunet_organbench.kernels.backend import uses_triton
+from nnunet_organbench.kernels.backend import product_dtype, uses_triton
 
 
 def depthwise_conv3d(
@@ -39,8 +39,7 @@ def depthwise_conv3d(
     if x.dtype == torch.float64 or not (uses_triton(x) or (x.is_cpu and is_fast(kind))):
         y = plain_depthwise_conv3d(x, weight, bias, stride=stride, transposed=transposed)
         return y.contiguous(memory_format=torch.channels_last_3d)
-    if torch.is_autocast_enabled(kind):
-        x = x.to(torch.get_autocast_dtype(kind))
+    x = x.to(product_dtype(x))
     size = [(n - 1) * stride + 1 if transposed else (n - 1) // stride + 1 for n in x.shape[2:]]
     taps = weight[:, 0].movedim(0, -1).float().contiguous()
     bias = None if bias is None else bias.float()

@@ -18,7 +18,7 @@ def _normalised(
     row = tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, COLUMNS)[None, :]
     at, real = row * width + column, (row < tokens) & (column < width)
-    values = tl.load(x + at, real, 0.0)
+    values = tl.load(x + at, real, 0.0).to(tl.float32)
     centred = tl.where(real, values - tl.sum(values, 1, keep_dims=True) / width, 0.0)
     rstd = tl.rsqrt(tl.sum(centred * centred, 1, keep_dims=True) / width + eps)
     return at, real, centred * rstd, rstd
@@ -47,7 +47,7 @@ def _backward(
     dweight, dbias = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS, COLUMNS], tl.float32)
     for tile in range(tl.program_id(0), tl.cdiv(tokens, ROWS), tl.num_programs(0)):
         at, real, unit, rstd = _normalised(x, tile, tokens, width, eps, ROWS, COLUMNS)
-        dout = tl.load(dy + at, real, 0.0)
+        dout = tl.load(dy + at, real, 0.0).to(tl.float32)
         dweight += dout * unit
         dbias += dout
         dunit = dout * scale
@@ -65,8 +65,8 @@ def _plan(x: Tensor, eps: float) -> tuple[int, tuple[float, ...]]:
     return triton.cdiv(tokens, _TILE // columns), (tokens, width, eps, _TILE // columns, columns)
 
 
-def forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-    y = torch.empty_like(x)
+def forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    y = torch.empty_like(x, dtype=dtype)
     tiles, sizes = _plan(x, eps)
     _forward[tiles,](x, weight, bias, y, *sizes)
     return y
@@ -75,6 +75,6 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
 def backward(x: Tensor, weight: Tensor, dy: Tensor, eps: float) -> list[Tensor]:
     dx = torch.empty_like(x)
     tiles, sizes = _plan(x, eps)
-    dweights, dbiases = x.new_empty(2, min(tiles, _PROGRAMS), len(weight))
+    dweights, dbiases = weight.new_empty(2, min(tiles, _PROGRAMS), len(weight))
     _backward[len(dweights),](x, weight, dy, dx, dweights, dbiases, *sizes)
     return [dx, dweights.sum(0), dbiases.sum(0)]

@@ -7,8 +7,9 @@ from einops import rearrange, reduce
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nnunet_organbench.kernels.backend import product_dtype
 from nnunet_organbench.kernels.depthwise import depthwise_conv3d
-from nnunet_organbench.networks.fast import Fast, product_dtype, runs_fast
+from nnunet_organbench.networks.fast import Fast, runs_fast
 
 # cuDNN leaves the tensor cores idle on fewer input channels than this.
 FEWEST_CHANNELS = {"cuda": 8}

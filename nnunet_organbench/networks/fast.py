@@ -18,12 +18,6 @@ def runs_fast(x: Tensor) -> bool:
     return _is_fast(x.device.type)
 
 
-def product_dtype(x: Tensor) -> torch.dtype:
-    """Return the dtype in which a convolution or a matrix product would take `x`."""
-    kind = x.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
-
-
 class Fast(nn.Module):
     """Mixes in front of one layer class. A subclass implements `fast`, and holds no state."""
 

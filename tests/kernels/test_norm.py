@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional as F
 
 from nnunet_organbench.kernels.norm import norm_act
+from tests.kernels import harness
 
-harness = pytest.importorskip("tests.kernels.harness")
 EPS = 1e-5
 
 

@@ -6,16 +6,17 @@ import pytest
 import torch
 from dynamic_network_architectures.architectures.unet import PlainConvUNet, ResidualEncoderUNet
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 
-from nnunet_organbench.engine import ENGINE
+from nnunet_organbench.engine import ENGINE, MATCHED_ON
 from nnunet_organbench.networks import convolutions
 from nnunet_organbench.networks.convolutions import CONVOLUTIONS
-from nnunet_organbench.networks.fast import accelerate
+from nnunet_organbench.networks.fast import accelerate, runs_fast
 from nnunet_organbench.networks.fusion import chain
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.networks.unet import BLOCK_STYLE
 from nnunet_organbench.networks.unet_blocks import accelerate_stock
-from tests.networks.small import build_small, smallest_geometry
+from tests.networks.small import SMALL_GEOMETRY, build_small, smallest_geometry
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -133,6 +134,31 @@ def test_the_stock_engine_runs_no_kernel_of_ours_and_the_fast_one_no_stock_norm(
 
     assert not operators["fast"] & {f"aten::{kind}_norm" for kind in ("batch", "group", "instance")}
     assert not any("organbench::" in name and "scan" not in name for name in operators["stock"])
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs a CUDA build of torch")
+@pytest.mark.parametrize("key", ARCHITECTURES)
+def test_on_a_simulated_gpu_devices_and_dtypes_fit_and_stock_is_the_default(key, monkeypatch):
+    network = build_small(key).eval()
+    tensors = dict(network.named_parameters()) | dict(network.named_buffers())
+
+    def run():
+        with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+            weights = {n: torch.empty_like(t, device="cuda") for n, t in tensors.items()}
+            image = torch.empty(1, 2, *SMALL_GEOMETRY.patch_size, device="cuda")
+            torch.set_autocast_enabled("cuda", True)  # The context declines to, without a GPU.
+            try:
+                return runs_fast(image), torch.func.functional_call(network, weights, image)
+            finally:
+                torch.set_autocast_enabled("cuda", False)
+
+    monkeypatch.delenv(ENGINE, raising=False)
+    by_default, stock = run()
+    monkeypatch.setenv(ENGINE, "fast")
+    on_request, fast = run()
+
+    assert (by_default, on_request) == ("cuda" in MATCHED_ON, True)
+    assert [(y.shape, y.dtype) for y in fast] == [(y.shape, y.dtype) for y in stock]
 
 
 @pytest.mark.parametrize(("key", "engine"), [("attention_unet", "fast"), ("umamba_bot", "stock")])
