@@ -12,10 +12,12 @@ the row's.
 import argparse
 import shutil
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from predict_inputs import (
+    Run,
     agreement,
     parser_for,
     real_case,
@@ -46,7 +48,7 @@ def copy_with_default_resampler(model: Path) -> None:
 def compare(root: Path, model: Path, folds: int, args: argparse.Namespace) -> None:
     """Print a row for each way to predict the case."""
     default = model.with_name("default")
-    ways = {
+    ways: dict[str, tuple[Callable[..., Run], Path]] = {
         "nnUNetv2_predict": (run_nnunet, default),
         "organbench predict": (run_ours, model),
         "nnUNetv2_predict at its best": (

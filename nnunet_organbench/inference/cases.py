@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -94,7 +93,7 @@ def predict_cases(
     with ThreadPoolExecutor(workers) as pool:
         steps: list[Future[None]] = []
         for case in cases:
-            name = Path(case.output).name
+            name = case.output.name
             export = Export(case, model, probabilities=save_probabilities)
             earlier, steps = steps, []
             try:

@@ -30,10 +30,10 @@ class Case(NamedTuple):
 
     image: np.ndarray
     properties: dict[str, Any]
-    output: Path | str
+    output: Path
 
 
-def output_files(output: Path | str, ending: str, *, probabilities: bool) -> list[Path]:
+def output_files(output: Path, ending: str, *, probabilities: bool) -> list[Path]:
     """List a case's files. The label map is first."""
     endings = [ending, ".npz", ".pkl"] if probabilities else [ending]
     return [Path(f"{output}{each}") for each in endings]
@@ -108,7 +108,7 @@ class Export:
             probabilities = self._manager.apply_inference_nonlin(logits).cpu().numpy()
             self.probabilities[:, *self._box][:, new] = probabilities
 
-    def write(self) -> Path:
+    def write(self) -> None:
         """Write the files, each whole or not at all, and the label map last."""
         label_map, *others = self._files
         axes = self._plans.transpose_backward
@@ -120,7 +120,6 @@ class Export:
         with replacing(label_map) as path:
             writer = self._plans.image_reader_writer_class()
             writer.write_seg(self.labels.transpose(axes), str(path), self._properties)
-        return label_map
 
 
 def _resize(slices: list[Tensor], along_z: Taps, *in_plane: Taps) -> Tensor:

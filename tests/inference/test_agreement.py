@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -158,7 +159,7 @@ def test_export_is_nnunets_however_the_slabs_fall(changes, monkeypatch):
         cuts = np.unique(rng.integers(1, 30, 6))
         slabs = [torch.tensor(s, device=DEVICE) for s in np.split(logits, cuts, 1) if s.size]
         monkeypatch.setattr(export, "SLAB_VALUES", rng.integers(1, 500))
-        case = export.Case(logits, properties, "unused")
+        case = export.Case(logits, properties, Path("unused"))
         ours, steps = export.Export(case, model, probabilities=True), []
 
         ours.fill(slabs, steps.append)
