@@ -31,7 +31,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
             nonlocal logged
             bar.advance(task, amount)
             now, done = time.monotonic(), bar.tasks[0].completed
-            if total and not drawn and now - logged >= LOG_EVERY_S:
+            if total and done and not drawn and now - logged >= LOG_EVERY_S:
                 logged = now
                 left = time_left((now - started) * max(0, total / done - 1))
                 print(f"{description}: {done / total:.0%} of {total}, {left}", file=sys.stderr)

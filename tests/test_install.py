@@ -79,6 +79,10 @@ print(sorted({"torch", "nnunetv2"} & sys.modules.keys()))
     assert python(code) == "[]"
 
 
+def test_a_studys_status_needs_no_torch():
+    assert python("import nnunet_organbench.study.status; print('torch' in sys.modules)") == "False"
+
+
 @pytest.mark.parametrize("name", nnunet_organbench.__all__)
 def test_every_exported_name_loads(name):
     assert getattr(nnunet_organbench, name).__name__ == name

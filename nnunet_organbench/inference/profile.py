@@ -101,11 +101,11 @@ def profile(
 
     rows = []
     for architecture, workload, options in setups:
-        setup = architecture, workload.geometry, options
+        weightless = build_weightless(architecture, workload.geometry, options)
         row = {
             "model": architecture.label,
-            "parameters": count_parameters(build_weightless(*setup)),
-            "gflops": round(gflops(*setup), 3),
+            "parameters": count_parameters(weightless),
+            "gflops": round(gflops(weightless, workload.geometry), 3),
             "patch": "×".join(map(str, workload.geometry.patch_size)),
             "volume": "×".join(map(str, workload.volume)),
         }

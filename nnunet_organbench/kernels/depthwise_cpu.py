@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nnunet_organbench.metrics.bits import kernel
+from nnunet_organbench.compiled import kernel
 
 
 def convolve(

@@ -1,10 +1,8 @@
 """Processor instructions that Numba does not expose, for kernels that work on bits."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
@@ -16,14 +14,6 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 _WORD = ir.IntType(64)
 _ZERO_GIVES_64 = ir.Constant(ir.IntType(1), 0)
-
-
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function, once per installation. It releases the GIL, so threads can share it."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # a read-only container has nowhere to keep the compiled code
-        compiled.enable_caching()
-    return compiled
 
 
 @intrinsic

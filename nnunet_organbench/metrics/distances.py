@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import kernel, leading_zeros, signed, trailing_zeros, word_at
+from nnunet_organbench.compiled import kernel
+from nnunet_organbench.metrics.bits import leading_zeros, signed, trailing_zeros, word_at
 from nnunet_organbench.metrics.frame import WINDOW, Frame
 from nnunet_organbench.metrics.surfaces import Surface
 from nnunet_organbench.metrics.sweep import nearest_offsets

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import count_ones, kernel, signed
+from nnunet_organbench.compiled import kernel
+from nnunet_organbench.metrics.bits import count_ones, signed
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.runs import Runs
 

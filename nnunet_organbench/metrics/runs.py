@@ -10,7 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import differing_bytes, kernel, trailing_zeros
+from nnunet_organbench.compiled import kernel
+from nnunet_organbench.metrics.bits import differing_bytes, trailing_zeros
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import count_ones, kernel, signed, trailing_zeros, word_at
+from nnunet_organbench.compiled import kernel
+from nnunet_organbench.metrics.bits import count_ones, signed, trailing_zeros, word_at
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.masks import Mask
 

@@ -8,7 +8,8 @@ around both surfaces.
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import kernel, trailing_zeros
+from nnunet_organbench.compiled import kernel
+from nnunet_organbench.metrics.bits import trailing_zeros
 from nnunet_organbench.metrics.masks import Mask
 
 _NOWHERE = 1 << 30

@@ -31,19 +31,15 @@ def build_weightless(
 
 
 def gflops(
-    architecture: Architecture,
-    geometry: Geometry,
-    options: Settings,
-    deep_supervision: bool = False,
+    weightless: SegmentationNetwork, geometry: Geometry, deep_supervision: bool = False
 ) -> float:
     """Billions of operations (2 × multiply-accumulates) in one forward pass of one patch.
 
     Convolutions, matrix products and attention count, as in torch's `FlopCounterMode`. Mamba's
     scan and its causal 1-D convolution do not.
     """
-    network = build_weightless(architecture, geometry, options).eval()
-    network.deep_supervision = deep_supervision
+    weightless.eval().deep_supervision = deep_supervision
     patch = torch.empty(1, geometry.input_channels, *geometry.patch_size, device="meta")
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network(patch)
+        weightless(patch)
     return counter.get_total_flops() / 1e9

@@ -1,17 +1,21 @@
 """The one table of architectures. A network's module is imported only when it is built."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.networks import options as tables
-from nnunet_organbench.networks.base import Geometry, Precision, SegmentationNetwork
 from nnunet_organbench.networks.patches import PatchRule
 from nnunet_organbench.settings import Settings
 
-Builder = Callable[[Geometry, Any], SegmentationNetwork]
+if TYPE_CHECKING:  # Reading a study file or its status needs no torch.
+    from nnunet_organbench.networks.base import Geometry, Precision, SegmentationNetwork
+
+    Builder = Callable[[Geometry, Any], SegmentationNetwork]
 
 
 @dataclass(frozen=True, kw_only=True)

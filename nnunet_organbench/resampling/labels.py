@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnunet_organbench.metrics.bits import kernel
+from nnunet_organbench.compiled import kernel
 from nnunet_organbench.resampling.taps import Taps
 
 

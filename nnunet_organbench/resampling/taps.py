@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from nnunet_organbench.metrics.bits import kernel
+from nnunet_organbench.compiled import kernel
 
 # A cubic spline's weights fall by 3.7 a voxel and never reach zero. Float32 cannot see these.
 _NEGLIGIBLE = 1e-8

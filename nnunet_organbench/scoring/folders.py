@@ -95,7 +95,7 @@ def score_folders(
             f"Left out: {listing(left_out, 20)}."
         )
     notes = [
-        *(note for source in sources.values() for note in source.notes),
+        *_shared_notes(sources),
         *matching_notes({"the reference": truth_side, **models}),
         *(f"A case whose reference lacks {organ} is left out for it." for organ in lenient),
         *_unreferenced_notes(truth, sources),
@@ -153,6 +153,12 @@ def _choose_cases(
     if not complete:
         raise InputError("\n".join(["No case is in the reference and in every model.", *gaps]))
     return sorted(complete if only_predicted else cases), gaps
+
+
+def _shared_notes(sources: Mapping[str, Source]) -> Iterator[str]:
+    for note in dict.fromkeys(note for source in sources.values() for note in source.notes):
+        models = [model for model, source in sources.items() if note in source.notes]
+        yield f"{'Every model' if 1 < len(models) == len(sources) else ', '.join(models)}: {note}"
 
 
 def _unreferenced_notes(truth: Source, sources: Mapping[str, Source]) -> Iterator[str]:

@@ -9,12 +9,12 @@ from pathlib import Path
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.scoring.sources import Source, find_cases, locate
+from nnunet_organbench.splits import SPLITS, read_splits
 from nnunet_organbench.volumes.maps import list_volumes
 from nnunet_organbench.wording import listing
 
 FOLD = re.compile(r"fold_(\d+|all)")
 _GATHERED = re.compile(r"crossval_results_folds_(\d+(?:_\d+)*)")
-_SPLITS = "splits_final.json"
 
 
 def find_folds(
@@ -63,7 +63,7 @@ def _is_nnunet_fold(folder: Path) -> bool:
 
 def _cross_validation(model: str, path: Path, validations: list[Path], reference: Source) -> Source:
     model_folder = validations[0].parents[1]
-    notes = _checkpoint_notes(model, validations)
+    notes = _checkpoint_notes(validations)
     if validations[0].parent.name == "fold_all":
         finding = (
             f"{model} is nnU-Net's fold_all, which was trained on the very cases it is scored on. "
@@ -86,9 +86,9 @@ def _cross_validation(model: str, path: Path, validations: list[Path], reference
             )
     folds = {case: fold for fold, maps in found.items() for case in maps}
     split_file = _find_split(model_folder, reference)
-    split = _read_split(split_file) if split_file else []
+    split = [set(fold["val"]) for fold in read_splits(split_file, ("val",))] if split_file else []
     if max(found) >= len(split):
-        hint = f" No {_SPLITS} with its folds was found: copy it into {model_folder}."
+        hint = f" No {SPLITS} with its folds was found: copy it into {model_folder}."
         return Source(path, cases, folds=folds, notes=notes, hint=hint)
     if strays := [cases[case] for case, fold in folds.items() if case not in split[fold]]:
         raise InputError(
@@ -96,7 +96,7 @@ def _cross_validation(model: str, path: Path, validations: list[Path], reference
             f"them if they are stale, or copy the split used in training into {model_folder}."
         )
     if len(found) < len(split):
-        notes += (f"{model} is scored on {len(found)} of {len(split)} folds: {listing(found)}.",)
+        notes += (f"{len(found)} of {len(split)} folds were scored: {listing(found)}.",)
     expected = frozenset(case for fold in found for case in split[fold])
     return Source(path, cases, expected=expected, folds=folds, notes=notes)
 
@@ -105,20 +105,13 @@ def _find_split(model_folder: Path, reference: Source) -> Path | None:
     dataset = model_folder.parent
     roots = [os.environ.get("nnUNet_preprocessed"), dataset.parent.parent / "nnUNet_preprocessed"]  # noqa: SIM112
     folders = [model_folder, reference.path.parent, *(Path(r) / dataset.name for r in roots if r)]
-    return next((folder / _SPLITS for folder in folders if (folder / _SPLITS).is_file()), None)
+    return next((folder / SPLITS for folder in folders if (folder / SPLITS).is_file()), None)
 
 
-def _read_split(path: Path) -> list[set[str]]:
-    try:
-        return [set(map(str, fold["val"])) for fold in read_json(path)]
-    except (KeyError, TypeError) as error:
-        raise InputError(f'{path} is not a list of folds, each with "val". Restore it.') from error
-
-
-def _checkpoint_notes(model: str, validations: list[Path]) -> tuple[str, ...]:
+def _checkpoint_notes(validations: list[Path]) -> tuple[str, ...]:
     records = [read_json(f) for each in validations if (f := each / "organbench.json").is_file()]
     used = sorted({r["checkpoint"] for r in records if isinstance(r, dict) and "checkpoint" in r})
     if not used:
         return ()
     bias = " It was chosen on the fold that it is scored on, which flatters the scores."
-    return (f"{model}: the {' or '.join(used)} checkpoint was scored.{bias * ('best' in used)}",)
+    return (f"the {' or '.join(used)} checkpoint was scored.{bias * ('best' in used)}",)

@@ -57,7 +57,7 @@ def find_predictions(
     first = next(iter(source.cases.values()))
     if source.expected and reference.expected:  # one case against one, whatever their names
         return replace(source, cases=dict.fromkeys(reference.cases, first), expected=None)
-    source = _under_reference_names(model, source, reference)
+    source = _under_reference_names(source, reference)
     if (
         first.is_dir()
         and source.cases.keys().isdisjoint(reference.cases)
@@ -69,7 +69,7 @@ def find_predictions(
     return source
 
 
-def _under_reference_names(model: str, source: Source, reference: Source) -> Source:
+def _under_reference_names(source: Source, reference: Source) -> Source:
     """Undo what a tool added to every name, unless some names are the reference's already."""
     spelling = {normalize("NFC", case): case for case in reference.cases}  # macOS splits accents
     cases = {spelling.get(normalize("NFC", n), n): file for n, file in source.cases.items()}
@@ -83,7 +83,7 @@ def _under_reference_names(model: str, source: Source, reference: Source) -> Sou
         source,
         cases={case_of.get(name, name): file for name, file in source.cases.items()},
         expected=source.expected and frozenset(names),
-        notes=(f"In {model}, {name} is taken for the case {case}, and so on.",),
+        notes=(f"{name} is taken for the case {case}, and so on.",),
     )
 
 

@@ -27,6 +27,7 @@ class Source:
         structures: The names of its masks or segments, if it has those in place of label ids.
         expected: The cases that it should have. None means all of the reference's.
         folds: The fold that held each case out.
+        notes: Each goes after the names of the models that it holds for.
         hint: Why all of the reference's cases are expected, if that may surprise.
     """
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from nnunet_organbench.networks.base import SegmentationNetwork
 from nnunet_organbench.networks.table import Architecture
-from nnunet_organbench.planning.architectures import geometry_of, network_options
+from nnunet_organbench.planning.architectures import planned_network
 from nnunet_organbench.planning.overrides import stored_overrides
 
 
@@ -46,14 +46,8 @@ class RecipeTrainer(nnUNetTrainer):
         enable_deep_supervision: bool = True,
     ) -> SegmentationNetwork:
         """Build the network. Prediction calls this on the class, with no trainer made."""
-        overrides = stored_overrides(plans_manager.plans)
-        network = cls.architecture.build(
-            geometry_of(
-                configuration_manager.configuration, num_input_channels, num_output_channels
-            ),
-            network_options(overrides, cls.__name__, cls.architecture, plans_manager.plans_name),
-            overrides.recipe.precision,
-        )
+        sizes = configuration_manager.configuration, num_input_channels, num_output_channels
+        network = planned_network(plans_manager.plans, *sizes, cls.__name__, cls.architecture)
         network.deep_supervision = enable_deep_supervision
         return network
 

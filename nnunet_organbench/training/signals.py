@@ -8,10 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from nnunet_organbench.processes import when_orphaned
+from nnunet_organbench.processes import STOP_SIGNALS, when_orphaned
 
-# With -num_gpus, the death of the launching process reaches each rank as SIGINT.
-_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
 _training_process: int | None = None
 
 
@@ -28,13 +26,14 @@ def deferring_signals(request: StopRequest) -> Iterator[None]:
 
     Workers forked meanwhile inherit this, and so live on to feed the last step when a cluster
     signals every process at once. They end themselves if the trainer is killed outright.
+    With -num_gpus, the death of the launching process reaches each rank as SIGINT.
     """
     global _training_process
 
     def note(number: int, _: Any) -> None:
         request.signal = number
 
-    handled = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
+    handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
     previous = {number: signal.signal(number, note) for number in handled}
     _training_process = os.getpid()
     try:

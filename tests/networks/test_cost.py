@@ -30,13 +30,13 @@ PUBLISHED = {
 @pytest.mark.parametrize("key", ARCHITECTURES)
 def test_default_options_give_the_published_network(key):
     architecture = ARCHITECTURES[key]
-    setup = architecture, AMOS[architecture.configuration], architecture.options()
+    geometry = AMOS[architecture.configuration]
 
-    network = build_weightless(*setup)
+    network = build_weightless(architecture, geometry, architecture.options())
 
     assert (
         count_parameters(network),
-        round(gflops(*setup), 1),
-        round(gflops(*setup, deep_supervision=True), 1),
+        round(gflops(network, geometry), 1),
+        round(gflops(network, geometry, deep_supervision=True), 1),
         len(network.output_scales),
     ) == PUBLISHED[key]

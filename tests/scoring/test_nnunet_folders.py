@@ -43,6 +43,8 @@ def test_a_model_folder_and_its_folds_are_expected_to_hold_their_splits_cases(tr
     assert scores.cases.organ[0] == "spleen"
     assert scores.notes[0].startswith("m: the best checkpoint was scored.")
     assert "2 of 3 folds" in scores.notes[1]
+    twice = score_folders(truth, {"m": model, "n": model})
+    assert [note.partition(":")[0] for note in twice.notes] == ["Every model"] * 2
     for fold in ("fold_1", "fold_1/validation"):
         assert folds(score_folders(truth, model / fold)) == {"c": 1}
     (model / "fold_0/validation/b.nii.gz").unlink()
