@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.networks.convolutions import Convolution
 from nnunet_organbench.networks.unet_blocks import accelerate_stock
 
 # One patch's mirrorings.
@@ -38,6 +39,9 @@ def ready_for(device: torch.device, network: nn.Module) -> nn.Module:
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
     accelerate_stock(network)
+    for layer in network.modules():
+        if isinstance(layer, Convolution):  # or it would reorder its weights for every patch
+            nn.utils.convert_conv3d_weight_memory_format(layer, torch.channels_last_3d)
     return network
 
 

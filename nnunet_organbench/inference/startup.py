@@ -1,14 +1,24 @@
 """Settings for a whole process that predicts. Commands make them; library calls do not."""
 
+import ctypes
 import os
+import sys
 
 from nnunet_organbench.processes import usable_cores
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def start_torch() -> None:
     """Import and set up torch. Call this before anything makes a tensor."""
     # Without huge pages, mapping each layer's output takes a quarter of a forward pass on the CPU.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if sys.platform == "linux":
+        # By default glibc keeps blocks of up to 32 MB on its heap, where slices of logits that one
+        # thread makes and another frees leave gigabytes of holes.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
     import torch
 

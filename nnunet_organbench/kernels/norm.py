@@ -1,34 +1,43 @@
 """Normalisation, a residual sum and a leaky ReLU as one operator, on channels-last features.
 
-The plain torch here is the CPU's path and the oracle of `norm_triton`. Neither sums squares in
+The code here is the CPU's path and the twin of `norm_triton`. Neither sums squares in
 float32, which loses every digit on a patch of uniform air.
 """
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nnunet_organbench.compiled import kernel
 from nnunet_organbench.kernels.backend import uses_triton
-
-# Values summed at a time, few enough to stay in a CPU's cache.
-_PIECE = 2**17
 
 
 def _precise(x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32)
 
 
-def _sums(a: Tensor, b: Tensor) -> Tensor:
-    """Sum `a` and `a * b` over the voxels, in float64."""
-    rows = max(1, _PIECE // a[:, 0].numel())
-    sums = a.new_zeros(2, *a[:, :1].shape, dtype=torch.float64)
-    for one, other in zip(a.split(rows, dim=1), b.split(rows, dim=1), strict=True):
-        wide = one.to(sums.dtype, copy=True)
-        sums[0] += wide.sum(1, keepdim=True)
-        sums[1] += wide.mul_(wide if a is b else other).sum(1, keepdim=True)
+@kernel
+def _accumulate(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    samples, voxels, channels = a.shape
+    sums = np.zeros((2, samples, 1, channels))
+    for sample in range(samples):
+        plain, weighted = sums[0, sample, 0], sums[1, sample, 0]
+        for voxel in range(voxels):
+            for channel in range(channels):
+                value = np.float64(a[sample, voxel, channel])
+                plain[channel] += value
+                weighted[channel] += value * b[sample, voxel, channel]
     return sums
+
+
+def _sums(a: Tensor, b: Tensor) -> Tensor:
+    """Sum `a` and `a * b` over the voxels, in float64. On the CPU torch would copy both first."""
+    if not a.is_cpu:
+        return torch.stack([t.sum(1, keepdim=True) for t in (a.double(), a.double() * b)])
+    return torch.from_numpy(_accumulate(*(t.to(_precise(t)).numpy(force=True) for t in (a, b))))
 
 
 def _moments(x: Tensor) -> Tensor:
