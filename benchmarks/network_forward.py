@@ -10,14 +10,14 @@ import statistics
 import time
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from nnunetv2.experiment_planning.experiment_planners.network_topology import (
     get_pool_and_conv_props,
 )
 from torch import Tensor, nn
-from torch.utils.benchmark import Timer
 
-from nnunet_organbench.engine import ENGINE
+from nnunet_organbench.engine import CHOICES, ENGINE
 from nnunet_organbench.networks.base import Geometry
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.processes import environment
@@ -29,39 +29,29 @@ PUBLISHED = {
 
 
 class Pass(NamedTuple):
-    """One engine's logits, first and median seconds, and peak GPU memory."""
+    """A pass's logits, its time, and its peak GPU memory."""
 
     logits: Tensor
-    first_s: float
     seconds: float
     peak_gb: float
 
-    def __str__(self) -> str:
-        memory = f", {self.peak_gb:.1f} GB" if self.peak_gb else ""
-        return f"{1e3 * self.seconds:.1f} ms (first call {self.first_s:.1f} s{memory})"
 
-
-def measure(network: nn.Module, image: Tensor, engine: str, args: argparse.Namespace) -> Pass:
-    """Run the network on one engine."""
-
-    def work() -> Tensor:
-        torch.manual_seed(0)  # for drop path
-        network.zero_grad()
-        with torch.set_grad_enabled(args.backward), torch.autocast("cuda", enabled=image.is_cuda):
-            logits = network(image)
-        if args.backward:
-            logits.sum().backward()
-        return logits.detach()
-
+def run(network: nn.Module, image: Tensor, engine: str, backward: bool) -> Pass:
+    """Run the network once, on one engine."""
+    torch.manual_seed(0)  # for drop path
+    network.zero_grad()
+    if image.is_cuda:
+        torch.cuda.reset_peak_memory_stats()
     with environment({ENGINE: engine}):
         start = time.perf_counter()
-        logits = work().cpu().float()
-        first_s = time.perf_counter() - start
-        if image.is_cuda:
-            torch.cuda.reset_peak_memory_stats()
-        timer = Timer("work()", globals={"work": work}, num_threads=torch.get_num_threads())
-        seconds = timer.blocked_autorange(min_run_time=args.seconds).median
-    return Pass(logits, first_s, seconds, torch.cuda.max_memory_allocated() / 1e9 * image.is_cuda)
+        with torch.set_grad_enabled(backward), torch.autocast("cuda", enabled=image.is_cuda):
+            logits = network(image)
+        if backward:
+            logits.sum().backward()
+        torch.get_device_module(image.device).synchronize()
+        seconds = time.perf_counter() - start
+    peak_gb = torch.cuda.max_memory_allocated() / 1e9 if image.is_cuda else 0
+    return Pass(logits.detach().cpu().float(), seconds, peak_gb)
 
 
 def compare(key: str, args: argparse.Namespace) -> float:
@@ -74,13 +64,22 @@ def compare(key: str, args: argparse.Namespace) -> float:
     network.to(args.device).train(args.backward).deep_supervision = False
     image = torch.randn(args.batch, 1, *patch, device=args.device)
 
-    stock, fast = (measure(network, image, engine, args) for engine in ("stock", "fast"))
-
-    difference = (fast.logits - stock.logits).norm() / stock.logits.norm()
+    first = {engine: run(network, image, engine, args.backward) for engine in CHOICES}
+    difference = (first["fast"].logits - first["stock"].logits).norm() / first[
+        "stock"
+    ].logits.norm()
     if not difference < 0.02:
         raise SystemExit(f"{key}: the engines' logits differ by {difference:.1%}")
-    ratio = stock.seconds / fast.seconds
-    print(f"{key}: stock {stock}, fast {fast}, {ratio:.2f}×; logits differ by {difference:.0e}")
+
+    later: dict[str, list[tuple[float, float]]] = {engine: [] for engine in CHOICES}
+    for engine in CHOICES * args.repeats:  # in turn, so that a busy spell slows both
+        later[engine].append(run(network, image, engine, args.backward)[1:])
+    medians = {engine: np.median(passes, axis=0) for engine, passes in later.items()}
+    ratio = medians["stock"][0] / medians["fast"][0]
+    print(f"{key}: {ratio:.2f}×; logits differ by {difference:.0e}")
+    for engine, (seconds, peak_gb) in medians.items():
+        memory = f", {peak_gb:.1f} GB" if peak_gb else ""
+        print(f"  {engine}: {1e3 * seconds:.1f} ms, at first {first[engine].seconds:.1f} s{memory}")
     return ratio
 
 
@@ -92,7 +91,7 @@ def main() -> None:
     parser.add_argument("--patch", type=int, nargs=3)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--backward", action="store_true")
-    parser.add_argument("--seconds", type=float, default=2, help="the least to time each side for")
+    parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = True  # as nnU-Net sets it
     ratios = [compare(key, args) for key in args.networks]
