@@ -36,8 +36,8 @@ class SegResNet(SegmentationNetwork, SegResNetDS):
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         # MONAI's forward evaluates every head, and returns them only in training mode.
-        *skips, x = self.encoder(x)
-        logits = []
+        skips = list(self.encoder(x))
+        x, logits = skips.pop(), []
         for level in self.up_layers:
             x = level.blocks(level.upsample(x) + skips.pop())
             if self.deep_supervision or not skips:

@@ -113,9 +113,8 @@ class Decoder(nn.Module):
             self.upsample_layers.append(Upsample(widths[s + 1], width, geometry.strides[s + 1]))
             self.seg_layers.append(nn.Conv3d(width, geometry.classes, 1))
 
-    def forward(self, features: list[Tensor], deep_supervision: bool) -> list[Tensor]:
-        *skips, x = features
-        logits = []
+    def forward(self, skips: list[Tensor], deepest: Tensor, deep_supervision: bool) -> list[Tensor]:
+        x, logits = deepest, []
         for up, stage, head in zip(self.upsample_layers, self.stages, self.seg_layers, strict=True):
             x = stage(torch.cat((up(x), skips.pop()), dim=1))
             if deep_supervision or not skips:
@@ -143,8 +142,9 @@ class _UMamba(SegmentationNetwork):
         accelerate(self, *UNET_LAYERS)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
-        *skips, deepest = self.encoder(x)
-        return self.decoder([*skips, self.mamba_layer(deepest)], self.deep_supervision)
+        skips = self.encoder(x)
+        deepest = self.mamba_layer(skips.pop())
+        return self.decoder(skips, deepest, self.deep_supervision)
 
 
 class UMambaBot(_UMamba):

@@ -161,7 +161,9 @@ def test_on_a_simulated_gpu_devices_and_dtypes_fit_and_stock_is_the_default(key,
     assert [(y.shape, y.dtype) for y in fast] == [(y.shape, y.dtype) for y in stock]
 
 
-@pytest.mark.parametrize(("key", "engine"), [("attention_unet", "fast"), ("umamba_bot", "stock")])
+@pytest.mark.parametrize(
+    ("key", "engine"), [("attention_unet", "fast"), ("segresnet", "stock"), ("umamba_bot", "stock")]
+)
 def test_torch_compile_traces_one_graph(key, engine, monkeypatch):
     monkeypatch.setenv(ENGINE, engine)
     torch.compiler.reset()
