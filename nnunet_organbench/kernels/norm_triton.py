@@ -10,7 +10,7 @@ from torch import Tensor
 
 _TILE = 2048  # values; with four warps, 16 for each thread
 _WIDEST_TILE = 64
-_TALLEST_TILE = 512  # Each row has a count, and more of them spill the registers.
+_ROWS_FOR_EACH_COLUMN = 128  # Taller tiles of one or two channels spill registers.
 # Programs that share one sample's reduction: four for each multiprocessor of a large GPU.
 _PARTS = 512
 _MERGED_COLUMNS = 4
@@ -201,7 +201,7 @@ def _tiling(x: Tensor) -> tuple[int, tuple[int, int], tuple[int, ...]]:
     """Return a sample's tiles, the grid's other axes, and the kernels' last four arguments."""
     samples, voxels, channels = x.shape
     columns = min(_WIDEST_TILE, triton.next_power_of_2(channels))
-    rows = min(_TALLEST_TILE, _TILE // columns)
+    rows = min(_ROWS_FOR_EACH_COLUMN * columns, _TILE // columns)
     across = triton.cdiv(channels, columns)
     return triton.cdiv(voxels, rows), (across, samples), (voxels, channels, rows, columns)
 
