@@ -10,8 +10,8 @@ import pytest
 from nnunet_organbench import score_arrays
 from nnunet_organbench.cli.main import COMMANDS, build_parser, main
 from tests import manual
+from tests.io.samples import LABELS, SPACING_MM, abdomen, save, save_json
 from tests.stats.synthetic import synthetic_cases
-from tests.volumes.samples import LABELS, SPACING_MM, abdomen, save, save_json
 
 
 def parse(line):

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from nnunet_organbench.analysis.results import Costs, check_options, write_results
+from nnunet_organbench.analysis.writing import Costs, check_options, write_results
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.io.labels import LabelChoice
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.predictions import Predictions
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.volumes.labels import LabelChoice
 
 CACHE = ".scores"
 

@@ -11,11 +11,11 @@ from nnunet_organbench.analysis.folder import FORMAT_VERSION, listed_hash, read_
 from nnunet_organbench.analysis.side_tables import CASE_HEADERS, MODEL_HEADERS, case_name
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import read_json
+from nnunet_organbench.io.labels import load_label_set
+from nnunet_organbench.io.sheets import Sheet, is_empty, read_sheet
 from nnunet_organbench.metrics.catalog import METRICS, NSD_SWEEP_MM
 from nnunet_organbench.scoring.scores import Scores
-from nnunet_organbench.sheets import Sheet, is_empty, read_sheet
-from nnunet_organbench.stats.grid import KEYS
-from nnunet_organbench.volumes.labels import load_label_set
+from nnunet_organbench.stats.cube import KEYS
 from nnunet_organbench.wording import count, listing
 
 UNKNOWN_FOLD = -1

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.sheets import (
+from nnunet_organbench.io.sheets import (
     MissingColumn,
     Sheet,
     is_empty,

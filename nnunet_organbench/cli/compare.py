@@ -7,7 +7,7 @@ summary.json, or an nnU-Net model folder.
 import argparse
 from pathlib import Path
 
-from nnunet_organbench.cli.results import (
+from nnunet_organbench.cli.reporting import (
     add_result_arguments,
     collect_less_garbage,
     print_results,

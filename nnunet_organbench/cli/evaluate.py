@@ -9,7 +9,7 @@ what is new or changed.
 import argparse
 from pathlib import Path
 
-from nnunet_organbench.cli.results import (
+from nnunet_organbench.cli.reporting import (
     add_result_arguments,
     collect_less_garbage,
     print_results,

@@ -6,7 +6,7 @@ study. The exit status is 1 if a step failed.
 
 import argparse
 
-from nnunet_organbench.cli.results import print_results
+from nnunet_organbench.cli.reporting import print_results
 
 EXAMPLE = "organbench run study.toml --dry-run"
 

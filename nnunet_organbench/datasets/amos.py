@@ -6,9 +6,9 @@ from pathlib import Path
 from nnunet_organbench.datasets.layout import copy_once, is_copy, write_description
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, remove_partials
+from nnunet_organbench.io.labels import load_label_set
+from nnunet_organbench.io.readers.formats import open_volume, volume_name
 from nnunet_organbench.processes import for_each
-from nnunet_organbench.volumes.formats import open_volume, volume_name
-from nnunet_organbench.volumes.labels import load_label_set
 from nnunet_organbench.workspace import dataset_names, dataset_prefix, nnunet_folder
 
 LAST_CT_ID = 500

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.volumes.formats import volume_name
+from nnunet_organbench.io.readers.formats import volume_name
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from nnunet_organbench.files import (
     write_bytes,
     write_json,
 )
+from nnunet_organbench.io.labels import LabelSet, load_label_set
+from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.readers.maps import find_masks, list_masks, read_mask_folder
+from nnunet_organbench.io.sheets import column_key, csv_bytes, read_sheet
 from nnunet_organbench.processes import for_each, usable_cores
-from nnunet_organbench.sheets import column_key, csv_bytes, read_sheet
-from nnunet_organbench.volumes.formats import open_volume
-from nnunet_organbench.volumes.labels import LabelSet, load_label_set
-from nnunet_organbench.volumes.maps import find_masks, list_masks, read_mask_folder
 
 MANIFEST = "manifest.csv"
 ABDOMINAL_ORGANS = ("liver", "spleen", "pancreas")

@@ -11,10 +11,10 @@ import numpy as np
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.export import Case
 from nnunet_organbench.inference.model import TrainedModel
+from nnunet_organbench.io.grids import Turn
+from nnunet_organbench.io.limits import MAX_VOXELS
+from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.resampling.preprocessor import planned_preprocessor
-from nnunet_organbench.volumes.formats import open_volume
-from nnunet_organbench.volumes.grids import Turn
-from nnunet_organbench.volumes.limits import MAX_VOXELS
 
 # No case is read ahead if the cases in memory would then have more voxels, before and after
 # resampling together. One whole-body scan has about as many.

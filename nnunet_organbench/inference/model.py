@@ -17,9 +17,9 @@ from torch import Tensor, nn
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, read_json
+from nnunet_organbench.io.readers.formats import SUFFIXES
 from nnunet_organbench.planning.architectures import BY_TRAINER, find_trainer, planned_network
 from nnunet_organbench.planning.overrides import PLANS_KEY
-from nnunet_organbench.volumes.formats import SUFFIXES
 from nnunet_organbench.workspace import dataset_name, nnunet_folder
 
 # nnU-Net's checkpoints log losses as NumPy numbers. Rebuilding these runs no code from the file.

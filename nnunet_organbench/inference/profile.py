@@ -22,6 +22,7 @@ from nnunet_organbench.files import read_json, write_bytes
 from nnunet_organbench.inference.cases import open_window
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.model import TrainedModel, channel_names
+from nnunet_organbench.io.sheets import csv_bytes
 from nnunet_organbench.networks.base import Geometry
 from nnunet_organbench.networks.cost import build_weightless, count_parameters, gflops
 from nnunet_organbench.networks.table import ARCHITECTURES
@@ -35,7 +36,6 @@ from nnunet_organbench.planning.overrides import (
     stored_overrides,
 )
 from nnunet_organbench.progress import progress
-from nnunet_organbench.sheets import csv_bytes
 from nnunet_organbench.workspace import dataset_name, nnunet_folder
 
 BATCH_SIZE = 2

@@ -11,9 +11,9 @@ from nnunetv2.evaluation.evaluate_predictions import save_summary_json
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 
 from nnunet_organbench.files import replacing
+from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.readers.maps import read_label_map
 from nnunet_organbench.processes import for_each
-from nnunet_organbench.volumes.formats import open_volume
-from nnunet_organbench.volumes.maps import read_label_map
 
 SUMMARY = "summary.json"
 

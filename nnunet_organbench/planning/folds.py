@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.splits import SPLITS, Split, read_splits
 from nnunet_organbench.planning.raw import RawDataset
-from nnunet_organbench.splits import SPLITS, Split, read_splits
 
 DEFAULT_FOLDS = 5
 

@@ -27,18 +27,18 @@ class Recipe(Settings):
     precision: Literal["mixed", "fp32", "bf16"] = "mixed"
 
 
-class Grid(Settings):
+class GridOverride(Settings):
     """A configuration's voxel size and patch, in the plans' axis order: coarsest axis first."""
 
     spacing: tuple[Millimetres, Millimetres, Millimetres] | None = None
     patch_size: tuple[Edge, Edge, Edge] | None = None
 
 
-class Grids(Settings):
+class GridOverrides(Settings):
     """The two configurations."""
 
-    anisotropic: Grid = Field(Grid(), alias="3d_fullres")
-    isotropic: Grid = Field(Grid(), alias="3d_fullres_iso")
+    anisotropic: GridOverride = Field(GridOverride(), alias="3d_fullres")
+    isotropic: GridOverride = Field(GridOverride(), alias="3d_fullres_iso")
 
 
 class Overrides(Settings):
@@ -47,7 +47,7 @@ class Overrides(Settings):
     # nnU-Net splits a model folder's name at double underscores.
     name: str = Field("nnUNetPlans", pattern=r"^[A-Za-z0-9]+([_.-][A-Za-z0-9]+)*$")
     folds: Annotated[int, Field(ge=2, strict=True)] | None = None
-    configurations: Grids = Grids.model_validate({})
+    configurations: GridOverrides = GridOverrides.model_validate({})
     recipe: Recipe = Recipe()
     networks: dict[str, dict[str, Any]] = Field(default_factory=dict)
 

@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.io.splits import SPLITS, Split
 from nnunet_organbench.planning.architectures import check_networks, unfit_architectures
 from nnunet_organbench.planning.dependents import refuse_harmful_changes
 from nnunet_organbench.planning.fingerprint import fingerprint
@@ -26,7 +27,6 @@ from nnunet_organbench.planning.preprocess import copy_references, preprocess
 from nnunet_organbench.planning.raw import RawDataset, read_raw_dataset
 from nnunet_organbench.processes import check_workers, usable_cores
 from nnunet_organbench.settings import check_settings
-from nnunet_organbench.splits import SPLITS, Split
 from nnunet_organbench.workspace import (
     dataset_name,
     nnunet_folder,

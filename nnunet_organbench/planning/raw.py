@@ -12,10 +12,10 @@ import numpy as np
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, file_digest, read_json
+from nnunet_organbench.io.labels import load_label_set
+from nnunet_organbench.io.readers.formats import SUFFIXES, open_volume
+from nnunet_organbench.io.readers.maps import read_label_map
 from nnunet_organbench.processes import for_each
-from nnunet_organbench.volumes.formats import SUFFIXES, open_volume
-from nnunet_organbench.volumes.labels import load_label_set
-from nnunet_organbench.volumes.maps import read_label_map
 from nnunet_organbench.workspace import nnunet_folder
 
 _REQUIRED = ("channel_names", "labels", "numTraining", "file_ending")

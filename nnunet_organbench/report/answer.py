@@ -8,7 +8,7 @@ import pandas as pd
 
 from nnunet_organbench.metrics.catalog import METRICS
 from nnunet_organbench.report.parts import Row, difference_interval, summary_rows, verdict_rows
-from nnunet_organbench.stats.grid import OVERALL
+from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED
 from nnunet_organbench.stats.wilcoxon import fewest_cases

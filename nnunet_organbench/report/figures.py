@@ -9,7 +9,6 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from nnunet_organbench.report.analyses import organ_spread
 from nnunet_organbench.report.canvas import (
     BLUE,
     WIDTH,
@@ -19,8 +18,9 @@ from nnunet_organbench.report.canvas import (
     text_height,
     wrapped,
 )
+from nnunet_organbench.report.descriptions import organ_spread
 from nnunet_organbench.report.parts import Picture
-from nnunet_organbench.stats.grid import OVERALL
+from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.rankings import organ_volumes
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.wording import count, heading, score

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nnunet_organbench import wording
 from nnunet_organbench.progress import progress
-from nnunet_organbench.report import analyses, figures
+from nnunet_organbench.report import descriptions, figures
 from nnunet_organbench.report.answer import Answer, answers, chooser_data, headline
 from nnunet_organbench.report.canvas import house_style
 from nnunet_organbench.report.methods import methods
@@ -19,7 +19,7 @@ from nnunet_organbench.report.parts import Block, Picture, Section
 from nnunet_organbench.report.score_tables import ScoreTables
 from nnunet_organbench.report.tables import Table
 from nnunet_organbench.stats import verdicts
-from nnunet_organbench.stats.grid import OVERALL
+from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 
 
@@ -59,7 +59,7 @@ def render(
             )
             for name, r in sorted(results.items(), key=lambda item: item[1].grid.cross_validated)
         ]
-    agreement = list(analyses.agreement(results))
+    agreement = list(descriptions.agreement(results))
     files = dict(_files("", agreement))
     for cohort in cohorts:
         files.update(_files(cohort.folder, (b for s in cohort.sections for b in s.blocks)))
@@ -105,20 +105,22 @@ def _sections(
         "Tests": [[results.untested] if results.untested else tables.tests()],
         "Failures": [
             tables.failures(),
-            analyses.worst_cases(results),
+            descriptions.worst_cases(results),
             _overlays(results, overlays),
         ],
         "Where models differ": (
-            [analyses.differences(results), figures.dice_against_hd95(results)] if several else []
+            [descriptions.differences(results), figures.dice_against_hd95(results)]
+            if several
+            else []
         ),
         "Organ size": [figures.volumes(results), figures.hd95_by_size(results)],
-        "Sensitivity": [analyses.sensitivity(results)],
-        "Subgroups": [analyses.subgroups(results)],
+        "Sensitivity": [descriptions.sensitivity(results)],
+        "Subgroups": [descriptions.subgroups(results)],
         "Costs": (
             []
             if costs is None
             else [
-                analyses.efficiency(results, costs),
+                descriptions.efficiency(results, costs),
                 figures.score_against_parameters(results, costs),
             ]
         ),

@@ -17,7 +17,7 @@ from nnunet_organbench.report.parts import (
     verdict_rows,
 )
 from nnunet_organbench.report.tables import Cell, Table
-from nnunet_organbench.stats.grid import OVERALL
+from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import FAILURE_DICE
 from nnunet_organbench.stats.verdicts import BEHIND, LEADER, NOT_TESTED

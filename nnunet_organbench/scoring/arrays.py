@@ -8,14 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.ids import label_ids
+from nnunet_organbench.io.labels import LabelChoice, load_label_set
+from nnunet_organbench.io.limits import require_supported_size
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.runs import Runs, encode
 from nnunet_organbench.scoring.pairs import Reference, check_ids, named_by_id
 from nnunet_organbench.scoring.rules import COLUMNS, Rules
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
-from nnunet_organbench.volumes.ids import label_ids
-from nnunet_organbench.volumes.labels import LabelChoice, load_label_set
-from nnunet_organbench.volumes.limits import require_supported_size
 
 _SLAB_VOXELS = 1 << 22
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, read_json, write_text
+from nnunet_organbench.io.readers.formats import DETACHED
 from nnunet_organbench.scoring.rules import CaseMeasurements, Measurement
-from nnunet_organbench.volumes.formats import DETACHED
 
 # The packages whose code decides a measurement.
 _PACKAGES = ("metrics", "scoring", "volumes")

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.readers.maps import list_images, list_volumes, read_values
+from nnunet_organbench.io.readers.stacks import open_labels
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.masks import paint
 from nnunet_organbench.metrics.runs import Runs
 from nnunet_organbench.scoring.naming import match_cases
 from nnunet_organbench.scoring.reading import STORED_AXES, read_runs
 from nnunet_organbench.scoring.sides import Side
-from nnunet_organbench.volumes.formats import open_volume
-from nnunet_organbench.volumes.maps import list_images, list_volumes, read_values
-from nnunet_organbench.volumes.stacks import open_labels
 
 
 def find_images(folder: Path, cases: list[str]) -> dict[str, Path]:

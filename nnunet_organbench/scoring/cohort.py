@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.readers.formats import Volume, open_volume
+from nnunet_organbench.io.readers.stacks import open_labels
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.runs import Runs
 from nnunet_organbench.processes import for_each
@@ -15,8 +17,6 @@ from nnunet_organbench.scoring.pairs import Reference, named_by_id
 from nnunet_organbench.scoring.reading import STORED_AXES, read_runs
 from nnunet_organbench.scoring.rules import CaseMeasurements, Rules
 from nnunet_organbench.scoring.sides import Side
-from nnunet_organbench.volumes.formats import Volume, open_volume
-from nnunet_organbench.volumes.stacks import open_labels
 
 
 @dataclass

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.io.labels import LabelChoice
 from nnunet_organbench.processes import check_workers
 from nnunet_organbench.scoring.case_maps import CaseFiles, find_images
 from nnunet_organbench.scoring.cohort import Cohort
@@ -19,7 +20,6 @@ from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.scoring.sides import label_sides, matching_notes
 from nnunet_organbench.scoring.sources import Source, find_cases, locate
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
-from nnunet_organbench.volumes.labels import LabelChoice
 from nnunet_organbench.wording import count, listing
 
 _ALL = 10**6  # as a limit on the length of a list

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from nnunet_organbench.io.labels import organ_key
 from nnunet_organbench.scoring.rules import CaseMeasurements
-from nnunet_organbench.volumes.labels import organ_key
 from nnunet_organbench.wording import count, listing
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from nnunet_organbench.sheets import name_key
+from nnunet_organbench.io.sheets import name_key
 
 # Words that say what a file holds, not whose it is. MONAI's SaveImage adds "trans" by default.
 _LABEL_WORDS = frozenset(

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
+from nnunet_organbench.io.readers.maps import list_volumes
+from nnunet_organbench.io.splits import SPLITS, read_splits
 from nnunet_organbench.scoring.sources import Source, find_cases, locate
-from nnunet_organbench.splits import SPLITS, read_splits
-from nnunet_organbench.volumes.maps import list_volumes
 from nnunet_organbench.wording import listing
 
 FOLD = re.compile(r"fold_(\d+|all)")

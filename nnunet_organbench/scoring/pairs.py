@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.labels import LabelSet
 from nnunet_organbench.metrics.catalog import NSD_SWEEP_MM
 from nnunet_organbench.metrics.conventions import CONVENTIONS
 from nnunet_organbench.metrics.distances import measure
@@ -19,7 +20,6 @@ from nnunet_organbench.scoring.rules import (
     Measurement,
     Rules,
 )
-from nnunet_organbench.volumes.labels import LabelSet
 from nnunet_organbench.wording import listing
 
 # Past this many distinct values, a volume with no label set is an image and not a label map.

@@ -8,11 +8,11 @@ from unicodedata import normalize
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.io.readers.formats import volume_name
+from nnunet_organbench.io.readers.maps import list_volumes
 from nnunet_organbench.scoring.naming import match_cases
 from nnunet_organbench.scoring.nnunet_folders import FOLD, find_folds
 from nnunet_organbench.scoring.sources import Source, find_cases, locate
-from nnunet_organbench.volumes.formats import volume_name
-from nnunet_organbench.volumes.maps import list_volumes
 
 Predictions = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
 

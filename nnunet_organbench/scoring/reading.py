@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.labels import LabelSet
+from nnunet_organbench.io.readers.formats import Volume
+from nnunet_organbench.io.readers.maps import volume_ids
+from nnunet_organbench.io.readers.slicer import segment_names
 from nnunet_organbench.metrics.runs import Runs, encode
 from nnunet_organbench.scoring.pairs import check_ids
 from nnunet_organbench.scoring.sides import WHOLE_MAP
-from nnunet_organbench.volumes.formats import Volume
-from nnunet_organbench.volumes.labels import LabelSet
-from nnunet_organbench.volumes.maps import volume_ids
-from nnunet_organbench.volumes.slicer import segment_names
 
 # A file's first axis is its fastest.
 STORED_AXES = (2, 1, 0)

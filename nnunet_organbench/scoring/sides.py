@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.scoring.pairs import OrganIds
-from nnunet_organbench.scoring.sources import Source
-from nnunet_organbench.volumes.labels import (
+from nnunet_organbench.io.labels import (
     LabelChoice,
     LabelSet,
     load_label_set,
@@ -15,7 +13,9 @@ from nnunet_organbench.volumes.labels import (
     name_labels,
     organ_key,
 )
-from nnunet_organbench.volumes.maps import find_masks
+from nnunet_organbench.io.readers.maps import find_masks
+from nnunet_organbench.scoring.pairs import OrganIds
+from nnunet_organbench.scoring.sources import Source
 from nnunet_organbench.wording import listing
 
 # A label map's place among a case's files, which are otherwise listed by their masks' ids.

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike, read_json
+from nnunet_organbench.io.labels import is_known_organ
+from nnunet_organbench.io.readers.formats import SUFFIXES, open_channels, volume_name
+from nnunet_organbench.io.readers.maps import list_masks, list_volumes
+from nnunet_organbench.io.readers.slicer import segment_names
 from nnunet_organbench.scoring.naming import map_among
-from nnunet_organbench.volumes.formats import SUFFIXES, open_channels, volume_name
-from nnunet_organbench.volumes.labels import is_known_organ
-from nnunet_organbench.volumes.maps import list_masks, list_volumes
-from nnunet_organbench.volumes.slicer import segment_names
 
 # Folders of a data set that hold label maps. They are not cases with masks.
 _LABEL_FOLDERS = ("labelsTr", "labelsTs", "labelsVa", "gt_segmentations", "labels")

@@ -10,8 +10,8 @@ from pydantic import Field, RootModel
 
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import read_json
+from nnunet_organbench.io.labels import is_known_organ, organ_key
 from nnunet_organbench.settings import check_settings, find_preset, read_toml
-from nnunet_organbench.volumes.labels import is_known_organ, organ_key
 
 DEFAULT_MM = 1.0
 

@@ -9,7 +9,7 @@ from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.progress import progress
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.bootstrap import Bootstrap, interval
-from nnunet_organbench.stats.grid import OVERALL, Grid
+from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 from nnunet_organbench.stats.wilcoxon import band, holm, p_greater
 
 PAIR_COLUMNS = [
@@ -19,7 +19,7 @@ PAIR_COLUMNS = [
 TEST_COLUMNS = [*PAIR_COLUMNS[:8], "p_holm", "p_all_pairs", "band", *PAIR_COLUMNS[-3:]]
 
 
-def all_pairs(grid: Grid, bootstrap: Bootstrap) -> pd.DataFrame:
+def all_pairs(grid: ScoreCube, bootstrap: Bootstrap) -> pd.DataFrame:
     """Compare every pair of models, in both orders, on each headline metric.
 
     A positive difference favours `reference`. `p_all_pairs` is the two-sided p-value,
@@ -46,7 +46,7 @@ def published_test(pairs: pd.DataFrame, references: dict[str, str]) -> pd.DataFr
 
 
 def _pairs(
-    grid: Grid, metric: Metric, bootstrap: Bootstrap, advance: Callable[[float], None]
+    grid: ScoreCube, metric: Metric, bootstrap: Bootstrap, advance: Callable[[float], None]
 ) -> pd.DataFrame:
     first, second = np.triu_indices(len(grid.models), k=1)
     values = grid.reference_values(metric.column)

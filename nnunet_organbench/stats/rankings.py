@@ -5,7 +5,7 @@ import pandas as pd
 
 from nnunet_organbench.metrics.catalog import NSD_SWEEP_MM, Metric
 from nnunet_organbench.stats import missing
-from nnunet_organbench.stats.grid import Grid
+from nnunet_organbench.stats.cube import ScoreCube
 from nnunet_organbench.stats.summary import aggregate, ranks
 
 TIER_STEP = 1.25
@@ -31,7 +31,7 @@ def tiers(distances: pd.Series) -> list[list[str]]:
     return [list(group.index) for _, group in ordered.groupby(tier)]
 
 
-def tolerance_means(grid: Grid) -> dict[str, np.ndarray]:
+def tolerance_means(grid: ScoreCube) -> dict[str, np.ndarray]:
     """Return the mean NSD, shape (models, organs + 1), as scored and at each stored tolerance."""
     columns = {"as scored": "nsd"} | {f"{mm:g} mm": name for name, mm in NSD_SWEEP_MM.items()}
     return {
@@ -41,7 +41,7 @@ def tolerance_means(grid: Grid) -> dict[str, np.ndarray]:
     }
 
 
-def missed_rule_means(grid: Grid) -> dict[str, np.ndarray]:
+def missed_rule_means(grid: ScoreCube) -> dict[str, np.ndarray]:
     """Return the mean HD95, shape (models, organs + 1), under each rule for a missed organ."""
     if not (grid.has("hd95_mm") and grid.has("diagonal_mm")):
         return {}
@@ -60,14 +60,14 @@ def moved(variants: dict[str, np.ndarray], metric: Metric) -> tuple[np.ndarray, 
     return (order != order[0]).any(axis=(0, 1)), (leads != leads[0]).any(axis=(0, 1))
 
 
-def organ_volumes(grid: Grid) -> pd.DataFrame:
+def organ_volumes(grid: ScoreCube) -> pd.DataFrame:
     """Return the reference's volumes in mL, a column for each organ that has any, largest first."""
     volumes = np.fmax.reduce(grid.values("reference_ml"), axis=0)
     table = pd.DataFrame(np.where(volumes > 0, volumes, np.nan), columns=grid.organs)
     return table[table.median().dropna().sort_values(ascending=False).index]
 
 
-def worst_cases(grid: Grid, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+def worst_cases(grid: ScoreCube, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
     """Return a metric's scores on the reference's organs, and each case's merit.
 
     Merit has shape (cases, organs): the mean over models, signed so that lower is worse.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.bootstrap import Bootstrap
-from nnunet_organbench.stats.grid import OVERALL, Grid
+from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 from nnunet_organbench.stats.pairs import PAIR_COLUMNS, TEST_COLUMNS, all_pairs, published_test
 from nnunet_organbench.stats.soundness import soundness
 from nnunet_organbench.stats.subgroups import subgroups
@@ -33,7 +33,7 @@ class Results:
     findings: tuple[str, ...]
     untested: str | None
     scores: Scores
-    grid: Grid
+    grid: ScoreCube
     reference_model: str | None
     seed: int
 
@@ -70,7 +70,7 @@ def analyse(
     seed: int = 0,
 ) -> Results:
     """Describe the scores and, for several fixed models, test them."""
-    grid = Grid(scores.cases)
+    grid = ScoreCube(scores.cases)
     bootstrap = None if grid.cross_validated else Bootstrap(len(grid.cases), seed)
     summary = summarise(grid, bootstrap)
     pairs, tests = pd.DataFrame(columns=PAIR_COLUMNS), pd.DataFrame(columns=TEST_COLUMNS)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnunet_organbench.stats.grid import Grid
+from nnunet_organbench.stats.cube import ScoreCube
 from nnunet_organbench.wording import count, listing
 
 
-def soundness(grid: Grid) -> Iterator[str]:
+def soundness(grid: ScoreCube) -> Iterator[str]:
     """Yield one sentence for each fault found."""
     models, organs = np.array(grid.models), np.array(grid.organs)
     has_folds = ~np.isnan(grid.folds).all(axis=1)
@@ -47,7 +47,7 @@ def _varies(values: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)
 
 
-def _gaps(grid: Grid, gaps: np.ndarray, model: np.integer) -> str:
+def _gaps(grid: ScoreCube, gaps: np.ndarray, model: np.integer) -> str:
     cases, organs = np.nonzero(gaps[model])
     first = f"{grid.organs[organs[0]]} in {grid.cases[cases[0]]}"
     where = first if len(cases) == 1 else f"{len(cases)} scores, the first {first}"

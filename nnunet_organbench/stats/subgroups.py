@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.stats import missing
-from nnunet_organbench.stats.grid import OVERALL, Grid
+from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 from nnunet_organbench.stats.summary import aggregate, with_overall
 
 MAX_LEVELS = 6
@@ -13,7 +13,7 @@ OTHER = "(other)"
 COLUMNS = ["variable", "level", "model", "organ", "metric", "mean", "n"]
 
 
-def subgroups(grid: Grid, case_table: pd.DataFrame | None) -> pd.DataFrame:
+def subgroups(grid: ScoreCube, case_table: pd.DataFrame | None) -> pd.DataFrame:
     """Return the rows of `subgroups.csv`, from a table indexed by case."""
     if case_table is None:
         return pd.DataFrame(columns=COLUMNS)

@@ -6,7 +6,7 @@ import pandas as pd
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.bootstrap import Bootstrap, interval
-from nnunet_organbench.stats.grid import OVERALL, Grid
+from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 
 FAILURE_DICE = 0.5
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
@@ -47,7 +47,7 @@ def ranks(means: np.ndarray, metric: Metric) -> np.ndarray:
     return np.where(np.isnan(means), np.nan, beaten_by + 1)
 
 
-def summarise(grid: Grid, bootstrap: Bootstrap | None) -> pd.DataFrame:
+def summarise(grid: ScoreCube, bootstrap: Bootstrap | None) -> pd.DataFrame:
     """Return the rows of `summary.csv`. Without a bootstrap the intervals are empty."""
     index = pd.MultiIndex.from_product(
         [grid.models, [*grid.organs, OVERALL], [metric.column for metric in grid.metrics]],
@@ -59,7 +59,9 @@ def summarise(grid: Grid, bootstrap: Bootstrap | None) -> pd.DataFrame:
     return pd.DataFrame(columns, index).astype(dict.fromkeys(whole, "Int64")).reset_index()
 
 
-def _describe(grid: Grid, metric: Metric, bootstrap: Bootstrap | None) -> dict[str, np.ndarray]:
+def _describe(
+    grid: ScoreCube, metric: Metric, bootstrap: Bootstrap | None
+) -> dict[str, np.ndarray]:
     """Return each column of the summary with shape (models, organs + 1)."""
     values = grid.values(metric.column)
     by_case, by_fold = with_overall(values), fold_means(values, grid.folds)
@@ -96,7 +98,7 @@ def _tally(flags: np.ndarray) -> np.ndarray:
     return np.column_stack([by_organ, by_organ.sum(axis=1)])
 
 
-def _failure_rate(grid: Grid) -> np.ndarray:
+def _failure_rate(grid: ScoreCube) -> np.ndarray:
     """Return the share of the reference's organs that were missed or had a low Dice."""
     dice = np.where(grid.missed, 0.0, grid.reference_values("dice"))
     return missing.ratio(_tally(dice < FAILURE_DICE), _tally(~np.isnan(dice)))

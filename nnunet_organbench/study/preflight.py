@@ -1,17 +1,17 @@
 """Finds at the start the faults that would otherwise end a study after weeks of training."""
 
-from nnunet_organbench.analysis.results import check_options
+from nnunet_organbench.analysis.writing import check_options
 from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
+from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.scoring import sources
 from nnunet_organbench.scoring.tolerances import load_tolerances
 from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
 from nnunet_organbench.study.schedule import amos_steps, cohort_steps, plan_step, prediction_step
 from nnunet_organbench.study.study import Study
-from nnunet_organbench.volumes.labels import load_label_set
 from nnunet_organbench.wording import listing
 
 _AMOS = {"file_ending": ".nii.gz", "channel_names": {"0": "CT"}}

@@ -9,7 +9,7 @@ import pandas as pd
 from filelock import FileLock
 
 from nnunet_organbench.analysis.evaluate import CACHE
-from nnunet_organbench.analysis.results import Results, write_cohorts
+from nnunet_organbench.analysis.writing import Results, write_cohorts
 from nnunet_organbench.datasets.totalsegmentator import MANIFEST
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json

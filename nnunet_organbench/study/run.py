@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnunet_organbench.analysis.results import REPORT, Results
+from nnunet_organbench.analysis.writing import REPORT, Results
 from nnunet_organbench.study.launcher import Outcome
 from nnunet_organbench.study.local import device_slots, run_locally
 from nnunet_organbench.study.preflight import check_inputs

@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import file_digest, read_json, write_json
+from nnunet_organbench.io.readers.formats import volume_name
+from nnunet_organbench.io.readers.maps import read_label_map
 from nnunet_organbench.progress import last_report, time_left
 from nnunet_organbench.training.record import read_record, validated_checkpoint
-from nnunet_organbench.volumes.formats import volume_name
-from nnunet_organbench.volumes.maps import read_label_map
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from nnunet_organbench import InputError, compare
-from nnunet_organbench.analysis.results import write_results
+from nnunet_organbench.analysis.writing import write_results
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.scoring.scores import Scores
 from tests.stats.synthetic import synthetic_cases

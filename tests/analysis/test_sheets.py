@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from nnunet_organbench.sheets import csv_bytes, read_sheet
+from nnunet_organbench.io.sheets import csv_bytes, read_sheet
 
 
 def test_floats_are_written_as_pandas_writes_them_and_read_back_exactly(tmp_path):

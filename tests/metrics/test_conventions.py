@@ -8,9 +8,9 @@ import pytest
 from scipy import ndimage
 
 from nnunet_organbench import score_arrays
+from nnunet_organbench.io.limits import MAX_AXIS
 from nnunet_organbench.metrics.conventions import CONVENTIONS
 from nnunet_organbench.scoring.choices import CHOICES
-from nnunet_organbench.volumes.limits import MAX_AXIS
 from tests.metrics.oracles import ORACLES, assert_agrees
 
 every_convention = pytest.mark.parametrize("convention", ORACLES)

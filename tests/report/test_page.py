@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 from matplotlib.image import imread
 
-from nnunet_organbench.analysis.results import write_results
+from nnunet_organbench.analysis.writing import write_results
 from nnunet_organbench.report.overlays import overlays
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Scores
+from tests.io.samples import save
 from tests.stats.synthetic import synthetic_cases
-from tests.volumes.samples import save
 
 HOSTILE = ["</script><script>alert(1)</script>", "=1+1", "_a_b & 100% $x^$", r"[c]/..\d|#~{", "*e"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.volumes.samples import abdomen, save
+from tests.io.samples import abdomen, save
 
 
 @pytest.fixture

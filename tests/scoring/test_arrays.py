@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from nnunet_organbench import InputError, score_arrays
+from tests.io.samples import SPACING_MM, abdomen
 from tests.metrics.oracles import assert_agrees
-from tests.volumes.samples import SPACING_MM, abdomen
 
 SCORES = ["dice", "iou", "precision", "recall", "nsd", "hd95_mm", "hd_mm", "assd_mm"]
 DIAGONAL_MM = math.hypot(70 * 0.75, 20 * 1.25, 10 * 2.5)

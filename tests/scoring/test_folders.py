@@ -8,11 +8,10 @@ import pandas as pd
 import pytest
 
 from nnunet_organbench import InputError, score_arrays
+from nnunet_organbench.io.readers.formats import SUFFIXES
 from nnunet_organbench.scoring import pairs
 from nnunet_organbench.scoring.folders import score_folders
-from nnunet_organbench.volumes.formats import SUFFIXES
-from tests.metrics.oracles import assert_agrees
-from tests.volumes.samples import (
+from tests.io.samples import (
     AFFINE,
     LABELS,
     ORIENTATIONS,
@@ -22,6 +21,7 @@ from tests.volumes.samples import (
     save_json,
     save_masks,
 )
+from tests.metrics.oracles import assert_agrees
 
 
 def score(folder, **options):

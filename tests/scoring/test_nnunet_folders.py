@@ -6,7 +6,7 @@ import pytest
 
 from nnunet_organbench import InputError, evaluate
 from nnunet_organbench.scoring.folders import score_folders
-from tests.volumes.samples import LABELS, abdomen, save, save_json
+from tests.io.samples import LABELS, abdomen, save, save_json
 
 SPLIT = [{"val": ["a", "b"]}, {"val": ["c"]}, {"val": ["d"]}]
 

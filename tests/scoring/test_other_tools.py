@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from nnunet_organbench import InputError, evaluate, score_arrays
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.naming import match_cases
-from tests.volumes.samples import AFFINE, LABELS, SPACING_MM, abdomen, save, save_masks
+from tests.io.samples import AFFINE, LABELS, SPACING_MM, abdomen, save, save_masks
 
 SHIFTS = dict(zip("abc", range(3), strict=True))
 ONE_HOT = np.eye(4, dtype="f4")

@@ -14,10 +14,10 @@ import pytest
 from nnunet_organbench import InputError, compare, evaluate
 from nnunet_organbench.analysis.overlay_files import find_overlays
 from nnunet_organbench.cli.main import main
+from nnunet_organbench.io.sheets import csv_bytes
 from nnunet_organbench.scoring import cohort, pairs
 from nnunet_organbench.scoring.folders import score_folders
-from nnunet_organbench.sheets import csv_bytes
-from tests.volumes.samples import abdomen, save
+from tests.io.samples import abdomen, save
 
 
 @pytest.fixture

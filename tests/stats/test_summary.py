@@ -6,7 +6,7 @@ from scipy import stats
 from nnunet_organbench.metrics.catalog import METRICS
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats import rankings
-from nnunet_organbench.stats.grid import Grid
+from nnunet_organbench.stats.cube import ScoreCube
 from nnunet_organbench.stats.results import analyse
 from tests.stats.synthetic import synthetic_cases
 
@@ -75,7 +75,7 @@ def test_a_miss_can_change_the_leader_with_the_rule():
     rows = [("a", "1", "found", 1), ("a", "2", "missed", 500)]
     rows += [("b", "1", "found", 3), ("b", "2", "found", 3)]
     table = pd.DataFrame(rows, columns=["model", "case", "status", "hd95_mm"])
-    means = rankings.missed_rule_means(Grid(table.assign(organ="liver", diagonal_mm=500)))
+    means = rankings.missed_rule_means(ScoreCube(table.assign(organ="liver", diagonal_mm=500)))
     assert [list(each[:, 0]) for each in means.values()] == [[250.5, 3], [1, 3]]
     assert rankings.moved(means, METRICS["hd95_mm"])[1].all()
 

@@ -3,7 +3,7 @@ import pandas as pd
 
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.bootstrap import Bootstrap
-from nnunet_organbench.stats.grid import Grid
+from nnunet_organbench.stats.cube import ScoreCube
 from nnunet_organbench.stats.pairs import all_pairs
 from nnunet_organbench.stats.results import analyse
 from tests.stats.synthetic import synthetic_cases
@@ -27,7 +27,7 @@ def test_identical_models_rarely_get_a_verdict_though_the_published_test_finds_g
     bootstrap = Bootstrap(60, seed=0)
     for seed in range(studies):
         cases = synthetic_cases(10, 60, 2, gap=0, seed=seed)
-        pairs = all_pairs(Grid(cases[["model", "case", "organ", "status", "dice"]]), bootstrap)
+        pairs = all_pairs(ScoreCube(cases[["model", "case", "organ", "status", "dice"]]), bootstrap)
         overall = pairs[pairs["organ"] == "overall"]
         leader = overall.groupby("reference")["mean_difference"].mean().idxmax()
         verdicts += (overall["p_all_pairs"] < 0.05).any()

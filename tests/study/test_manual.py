@@ -16,10 +16,10 @@ from nnunet_organbench.cli.main import main
 from nnunet_organbench.datasets.synthetic import abdomen, write_cases
 from nnunet_organbench.discovery import bundled_folder
 from nnunet_organbench.files import write_json
+from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.planning.architectures import check_networks
 from nnunet_organbench.planning.overrides import Overrides, read_overrides
 from nnunet_organbench.study.study import open_study
-from nnunet_organbench.volumes.labels import load_label_set
 from tests import manual
 from tests.datasets.test_totalsegmentator import V2_MASKS
 from tests.tiny import write_overrides

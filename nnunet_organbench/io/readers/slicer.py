@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.volumes.formats import Volume, in_slabs
-from nnunet_organbench.volumes.grids import Grid
-from nnunet_organbench.volumes.limits import require_supported_size
+from nnunet_organbench.io.grids import Grid
+from nnunet_organbench.io.limits import require_supported_size
+from nnunet_organbench.io.readers.formats import Volume, in_slabs
 
 # The image that was segmented: a 4 × 4 matrix from indices to RAS, then each axis's two ends.
 _GEOMETRY = re.compile(r"Reference image geometry\|((?:[-+.\deE]+;){22})")

@@ -97,7 +97,7 @@ def _one_model(results: "Results") -> "Table":
 
 
 def _overall(results: "Results") -> "Table":
-    from nnunet_organbench.stats.grid import OVERALL
+    from nnunet_organbench.stats.cube import OVERALL
 
     return _means(results, OVERALL, {model: (model, OVERALL) for model in results.ranked_models})
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.volumes.formats import Volume, open_volume, volume_name
-from nnunet_organbench.volumes.ids import label_ids
-from nnunet_organbench.volumes.labels import LabelSet, load_label_set
+from nnunet_organbench.io.ids import label_ids
+from nnunet_organbench.io.labels import LabelSet, load_label_set
+from nnunet_organbench.io.readers.formats import Volume, open_volume, volume_name
 
 # What lies beside the masks without being one.
 _IMAGE_NAMES = ("ct", "mri", "image", "imaging", "img")

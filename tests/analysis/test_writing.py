@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from nnunet_organbench import InputError, compare
-from nnunet_organbench.analysis.results import check_options, write_cohorts, write_results
 from nnunet_organbench.analysis.side_tables import read_costs
+from nnunet_organbench.analysis.writing import check_options, write_cohorts, write_results
 from nnunet_organbench.scoring.scores import Scores
 from tests.stats.synthetic import synthetic_cases
 

@@ -14,7 +14,7 @@ MAX_CELLS = 20_000_000
 _HEADLINE = ("dice", "hd95_mm", "nsd")
 
 
-class Grid:
+class ScoreCube:
     """One cohort's scores, with NaN where there is none.
 
     Attributes:

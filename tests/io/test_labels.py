@@ -3,8 +3,8 @@ import json
 import pytest
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.volumes.labels import canonical_name, load_label_set, match_organs
-from tests.volumes.samples import save_json
+from nnunet_organbench.io.labels import canonical_name, load_label_set, match_organs
+from tests.io.samples import save_json
 
 
 @pytest.mark.parametrize(

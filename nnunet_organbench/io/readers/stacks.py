@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.volumes.formats import Volume, in_slabs, open_channels
-from nnunet_organbench.volumes.slicer import segment_names, uncropped
+from nnunet_organbench.io.readers.formats import Volume, in_slabs, open_channels
+from nnunet_organbench.io.readers.slicer import segment_names, uncropped
 
 _SUM_SLACK = 0.05  # probabilities may have been stored in 8 bits
 

@@ -11,7 +11,7 @@ from nnunet_organbench.metrics.catalog import METRICS, Metric
 from nnunet_organbench.report.parts import Block
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import rankings
-from nnunet_organbench.stats.grid import OVERALL
+from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import ranks
 from nnunet_organbench.wording import EMPTY, count, decimal, heading, listing, score

@@ -16,9 +16,9 @@ from nnunet_organbench.analysis.overlay_files import describe_overlays, find_ove
 from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.io.sheets import csv_bytes
 from nnunet_organbench.progress import progress
 from nnunet_organbench.scoring.scores import Scores
-from nnunet_organbench.sheets import csv_bytes
 from nnunet_organbench.stats.bootstrap import REPLICATES
 from nnunet_organbench.stats.results import Results, analyse
 from nnunet_organbench.stats.summary import FAILURE_DICE

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.volumes.formats import SUFFIXES, open_volume
-from nnunet_organbench.volumes.labels import load_label_set
-from nnunet_organbench.volumes.maps import read_label_map, read_mask_folder
-from tests.volumes.samples import AFFINE, ORIENTATIONS, abdomen, save, save_masks
+from nnunet_organbench.io.labels import load_label_set
+from nnunet_organbench.io.readers.formats import SUFFIXES, open_volume
+from nnunet_organbench.io.readers.maps import read_label_map, read_mask_folder
+from tests.io.samples import AFFINE, ORIENTATIONS, abdomen, save, save_masks
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

@@ -15,8 +15,8 @@ import numpy as np
 from zlib_ng import gzip_ng, zlib_ng
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.volumes.grids import Grid, GridMismatch, Turn
-from nnunet_organbench.volumes.limits import require_supported_size
+from nnunet_organbench.io.grids import Grid, GridMismatch, Turn
+from nnunet_organbench.io.limits import require_supported_size
 
 SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 # A header beside its voxels: read, but never one of the endings that we write.

@@ -1,0 +1,1 @@
+"""What is on disk: images, label maps, their names, tables and folders."""

@@ -1,1 +1,0 @@
-"""Label maps with their geometry, and the names of their labels."""
