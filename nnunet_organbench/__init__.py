@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from nnunet_organbench.analysis.compare import compare as compare
     from nnunet_organbench.analysis.compare import compare_cohorts as compare_cohorts
     from nnunet_organbench.analysis.evaluate import evaluate as evaluate
+    from nnunet_organbench.checking.check import check as check
     from nnunet_organbench.datasets.amos import convert_amos as convert_amos
     from nnunet_organbench.datasets.totalsegmentator import (
         convert_totalsegmentator as convert_totalsegmentator,
@@ -28,6 +29,7 @@ _MODULES = {
     "OrganBenchTrainer": "training.trainer",
     "SegmentationNetwork": "networks.base",
     "Settings": "settings",
+    "check": "checking.check",
     "compare": "analysis.compare",
     "compare_cohorts": "analysis.compare",
     "convert_amos": "datasets.amos",

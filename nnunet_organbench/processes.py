@@ -33,16 +33,20 @@ def check_workers(workers: int | None) -> None:
 
 
 @contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set environment variables while the block runs."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
+def environment(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables, or with None unset them, while the block runs."""
+
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+    before = {name: os.environ.get(name) for name in variables}
+    apply(variables)
     try:
         yield
     finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
+        apply(before)
 
 
 def when_orphaned(parent: int, action: Callable[[], object]) -> None:

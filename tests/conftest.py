@@ -1,9 +1,18 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.tiny import DATASET, use_workspace, write_overrides
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forced_engine(tmp_path_factory):
+    """The default engine depends on timings. The tests of the self-check ask for it by themselves."""
+    os.environ.update(
+        ORGANBENCH_ENGINE="fast", ORGANBENCH_CACHE=str(tmp_path_factory.mktemp("cache"))
+    )
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,18 @@ from importlib import import_module
 from nnunet_organbench.errors import InputError
 
 # Each names a module here with a docstring, `EXAMPLE`, `add_arguments(parser)` and `run(args)`.
-COMMANDS = ("demo", "convert", "plan", "run", "status", "predict", "evaluate", "compare", "profile")
+COMMANDS = (
+    "demo",
+    "convert",
+    "plan",
+    "run",
+    "status",
+    "predict",
+    "evaluate",
+    "compare",
+    "profile",
+    "check",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
 
-from nnunet_organbench.engine import is_fast
+from nnunet_organbench.engine.parts import Engine, Part
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.devices import ready_for
 from nnunet_organbench.inference.export import Case, Export
 from nnunet_organbench.inference.model import TrainedModel
-from nnunet_organbench.inference.window import SlidingWindow
+from nnunet_organbench.inference.precision import Audited
+from nnunet_organbench.inference.window import Network, SlidingWindow
 
 # The network waits when export is this many steps behind.
 _BACKLOG = 64
@@ -32,24 +34,29 @@ class Window(Protocol):
 def open_window(
     model: TrainedModel,
     device: torch.device,
+    engine: Engine,
     *,
     step: float = 0.5,
     sum_on_device: bool = True,
     batch_size: int | None = None,
 ) -> Window:
-    """Return the window that the engine chooses. nnU-Net's takes one patch at a time."""
-    if not is_fast(device.type):
+    """Return the engine's window. nnU-Net's takes one patch at a time."""
+    if Part.WINDOW not in engine:
         from nnunet_organbench.inference.stock import StockWindow  # seconds to import
 
+        model = replace(model, network=ready_for(device, model.network, engine))
         return StockWindow(model, device, step=step, sum_on_device=sum_on_device)
-    networks = []
+    classes, regions = model.labels.num_segmentation_heads, model.labels.has_regions
+    networks: list[Network] = []
     for weights in model.weights.values():
         model.network.load_state_dict(weights)
-        networks.append(ready_for(device, model.network))
+        network = ready_for(device, model.network, engine)
+        lower = Part.BFLOAT16 in engine
+        networks.append(Audited(network, classes, regions=regions) if lower else network)
     return SlidingWindow(
         networks,
         model.configuration.patch_size,
-        model.labels.num_segmentation_heads,
+        classes,
         device,
         mirror_axes=model.mirror_axes,
         step=step,

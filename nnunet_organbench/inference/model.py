@@ -81,6 +81,29 @@ class TrainedModel:
         return digest(b"".join(map(np.ndarray.tobytes, starts)))
 
 
+def untrained_model(
+    network: nn.Module, patch: Sequence[int], classes: int, mirror_axes: tuple[int, ...] = ()
+) -> TrainedModel:
+    """Describe a network to a window and an export, on a grid of 1 mm."""
+    axes = dict.fromkeys(("transpose_forward", "transpose_backward"), (0, 1, 2))
+    configuration = {
+        "architecture": None,
+        "patch_size": list(patch),
+        "spacing": [1.0] * 3,
+        "resampling_fn_probabilities": "resample_data_or_seg_to_shape",
+        "resampling_fn_probabilities_kwargs": {"order": 1, "force_separate_z": None},
+    }
+    labels = {"background": 0} | {str(label): label for label in range(1, classes)}
+    return TrainedModel(
+        PlansManager({"label_manager": "LabelManager", **axes}),
+        ConfigurationManager(configuration),
+        {"labels": labels, "file_ending": ".nii.gz"},
+        mirror_axes,
+        network,
+        {"all": network.state_dict()},
+    )
+
+
 def model_folder(dataset: int | str, trainer: str, plans: str, configuration: str) -> Path:
     """Find a model in `nnUNet_results`. The other two folders need not exist."""
     parent = nnunet_folder("results") / dataset_name(dataset, ["results"])

@@ -13,6 +13,7 @@ import torch
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.cases import open_window, predict_cases
+from nnunet_organbench.inference.choosing import engine_for
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.export import output_files
 from nnunet_organbench.inference.images import preprocessed
@@ -121,6 +122,8 @@ def predict(
         flush=True,
     )
 
+    engine = engine_for(trained, device, len(todo), step_size)
+
     def pass_over(fault: str) -> None:
         faults.append(fault)
         print(f"Skipped: {fault}", file=sys.stderr)
@@ -132,7 +135,7 @@ def predict(
     ):
         with ThreadPoolExecutor(1) as pool:  # a GPU starts up while the first case is read
             window = pool.submit(
-                open_window, trained, device, step=step_size, sum_on_device=sum_on_device
+                open_window, trained, device, engine, step=step_size, sum_on_device=sum_on_device
             )
             begun = chain(iter([*islice(cases, 1)]), cases)
         try:

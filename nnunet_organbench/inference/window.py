@@ -16,9 +16,10 @@ from nnunetv2.inference.sliding_window_prediction import (
     compute_gaussian,
     compute_steps_for_sliding_window,
 )
-from torch import Tensor, nn
+from torch import Tensor
 
 from nnunet_organbench.inference import devices
+from nnunet_organbench.inference.precision import Audited
 
 SLAB_VALUES = 2**22
 NOT_FINITE = (
@@ -27,6 +28,7 @@ NOT_FINITE = (
 )
 # A patch's place within its row, and the axes along which it is mirrored.
 View = tuple[tuple[slice, ...], tuple[int, ...]]
+Network = Callable[[Tensor], Tensor]
 
 
 class SlidingWindow:
@@ -42,7 +44,7 @@ class SlidingWindow:
 
     def __init__(
         self,
-        networks: Sequence[nn.Module],
+        networks: Sequence[Network],
         patch_size: Sequence[int],
         classes: int,
         device: torch.device,
@@ -71,6 +73,9 @@ class SlidingWindow:
         Args:
             advance: Is given each patch's share of the image, once that patch is done.
         """
+        for network in self.networks:
+            if isinstance(network, Audited):
+                network.start_scan()
         image, (_, inside, *in_plane) = pad_nd_image(image, self.patch_size, return_slicer=True)
         rows, *corners = compute_steps_for_sliding_window(
             image.shape[1:], self.patch_size, self.step

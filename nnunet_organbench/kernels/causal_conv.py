@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nnunet_organbench.kernels.backend import uses_triton
+from nnunet_organbench.kernels import scan_cpu
+from nnunet_organbench.kernels.backend import predicts_on_cpu, uses_triton
 
 
 def causal_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -20,6 +21,14 @@ def causal_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     taps = weight[:, 0].T.contiguous()
     if uses_triton(x) and x.dtype == torch.float32:
         return _forward(x, taps, bias)
+    if predicts_on_cpu(x) and x.dtype == torch.float32:
+        return scan_cpu.causal_conv_silu(x, taps, bias)
+    return plain_causal_conv_silu(x, weight, bias)
+
+
+def plain_causal_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`causal_conv_silu` in plain torch."""
+    taps = weight[:, 0].T.contiguous()
     # A sum of delayed copies spares transposing the tokens twice for `conv1d`.
     padded, total = F.pad(x, (0, 0, len(taps) - 1, 0)), bias
     for offset, tap in enumerate(taps):

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nnunet_organbench.engine import is_fast
 from nnunet_organbench.kernels.backend import product_dtype, uses_triton
 
 
@@ -35,8 +34,7 @@ def depthwise_conv3d(
             f"A depthwise convolution of {x.shape} needs an odd, cubic kernel for each channel and "
             f"a stride of 1 or 2, not {weight.shape} and {stride}."
         )
-    kind = x.device.type
-    if x.dtype == torch.float64 or not (uses_triton(x) or (x.is_cpu and is_fast(kind))):
+    if x.dtype == torch.float64 or not (uses_triton(x) or x.is_cpu):
         y = plain_depthwise_conv3d(x, weight, bias, stride=stride, transposed=transposed)
         return y.contiguous(memory_format=torch.channels_last_3d)
     x = x.to(product_dtype(x))

@@ -18,13 +18,14 @@ from nnunet_organbench.compiled import kernel
 def convolve(
     x: Tensor, taps: Tensor, bias: Tensor, size: list[int], stride: int, transposed: bool
 ) -> Tensor:
-    source = x.float()
+    source = x if x.dtype == torch.bfloat16 else x.float()  # oneDNN sums either in float32
     if transposed and stride > 1:
         source = source.new_zeros(len(x), *size, x.shape[4])
         source[:, ::stride, ::stride, ::stride] = x
     if transposed:
         taps, stride = taps.flip(0, 1, 2), 1
-    weight = taps.movedim(-1, 0)[:, None].contiguous()
+    weight = taps.movedim(-1, 0)[:, None].to(source.dtype).contiguous()
+    bias = bias.to(source.dtype)
     with torch.autocast("cpu", enabled=False):
         y = F.conv3d(source.movedim(-1, 1), weight, bias, stride, len(taps) // 2, groups=len(bias))
     return y.movedim(1, -1).to(x.dtype).contiguous()

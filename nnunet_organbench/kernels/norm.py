@@ -1,6 +1,6 @@
 """Normalisation, a residual sum and a leaky ReLU as one operator, on channels-last features.
 
-The code here is the CPU's path and the twin of `norm_triton`. Neither sums squares in
+The code here is the plain twin of `norm_triton` and `norm_cpu`. None of them sums squares in
 float32, which loses every digit on a patch of uniform air.
 """
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nnunet_organbench.compiled import kernel
+from nnunet_organbench.kernels import norm_cpu
 from nnunet_organbench.kernels.backend import uses_triton
 
 
@@ -40,8 +41,12 @@ def _sums(a: Tensor, b: Tensor) -> Tensor:
     return torch.from_numpy(_accumulate(*(t.to(_precise(t)).numpy(force=True) for t in (a, b))))
 
 
+def _has_loops(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype in (torch.float32, torch.bfloat16)
+
+
 def _moments(x: Tensor) -> Tensor:
-    mean, square = _sums(x, x) / x.shape[1]
+    mean, square = (norm_cpu.sums(x) if _has_loops(x) else _sums(x, x)) / x.shape[1]
     return torch.stack((mean, (square - mean * mean).clamp_min(0))).to(_precise(x))
 
 
@@ -74,8 +79,11 @@ def norm_act(
             moments = norm_triton.moments(x) if fixed is None else fixed.clone()
             return norm_triton.forward(x, moments, weight, bias, residual, eps, slope), moments
     moments = _moments(x) if fixed is None else fixed.clone()
+    scale = weight * torch.rsqrt(moments[1] + eps)
+    if _has_loops(x):
+        return norm_cpu.forward(x, moments[0], scale, bias, residual, slope), moments
     y = x - moments[0]
-    torch.addcmul(bias, y, weight * torch.rsqrt(moments[1] + eps), out=y)
+    torch.addcmul(bias, y, scale, out=y)
     if residual is not None:
         y += residual
     if slope != 1:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nnunet_organbench.kernels.backend import uses_triton
+from nnunet_organbench.kernels import scan_cpu
+from nnunet_organbench.kernels.backend import predicts_on_cpu, uses_triton
 from nnunet_organbench.kernels.scan import selective_scan
 
 # Chunks × channels to aim for: 32 warps of 32 channels for each of 128 multiprocessors.
@@ -26,6 +27,8 @@ def gated_scan(
     if uses_triton(u) and u.dtype == torch.float32:
         chunk = max(MIN_CHUNK_TOKENS, (u.numel() + LANES - 1) // LANES)
         return _forward([u, step, a, b, c, d, gate], chunk)[0]
+    if predicts_on_cpu(u) and u.dtype == torch.float32:
+        return scan_cpu.gated_scan(u, step, a, b, c, d, gate)
     return plain_gated_scan(u, step, a, b, c, d, gate)
 
 

@@ -2,11 +2,12 @@
 
 from monai.networks.blocks import Convolution
 from monai.networks.nets import AttentionUnet
+from monai.networks.nets.attentionunet import ConvBlock
 from torch import Tensor, nn
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
-from nnunet_organbench.networks.convolutions import CONVOLUTIONS
-from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.convolutions import PRODUCTS
+from nnunet_organbench.networks.fast import Fast, offer
 from nnunet_organbench.networks.fusion import chain
 from nnunet_organbench.networks.options import AttentionUNetOptions
 
@@ -23,6 +24,8 @@ class FastConvolution(FastSequential, Convolution):
 class AttentionUNet(SegmentationNetwork, AttentionUnet):  # type: ignore[misc]
     """MONAI's reading of Oktay et al. (2018): strided convolutions, and a gate on every skip."""
 
+    block_types = (ConvBlock, Convolution)
+
     def __init__(self, geometry: Geometry, options: AttentionUNetOptions) -> None:
         super().__init__(
             spatial_dims=3,
@@ -31,7 +34,7 @@ class AttentionUNet(SegmentationNetwork, AttentionUnet):  # type: ignore[misc]
             channels=options.features(options.stages),
             strides=(2,) * (options.stages - 1),
         )
-        accelerate(self, *CONVOLUTIONS, FastSequential, FastConvolution)
+        offer(self, *PRODUCTS, FastSequential, FastConvolution)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         return [AttentionUnet.forward(self, x)]

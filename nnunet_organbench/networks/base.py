@@ -1,13 +1,16 @@
 """What every network is given, and what every network promises its caller."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+
+from nnunet_organbench.engine.trials import Blueprint
 
 Precision = Literal["mixed", "fp32", "bf16"]
 Scale = tuple[float, float, float]
@@ -30,6 +33,14 @@ class Geometry:
     patch_size: tuple[int, ...]
     strides: tuple[tuple[int, ...], ...]
     kernel_sizes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def planned(
+        cls, input_channels: int, classes: int, patch: Sequence[int], topology: Mapping[str, Any]
+    ) -> "Geometry":
+        """Take the strides and kernels from the plans' `arch_kwargs`."""
+        stages = (tuple(map(tuple, topology[name])) for name in ("strides", "kernel_sizes"))
+        return cls(input_channels, classes, tuple(patch), *stages)
 
     @property
     def reductions(self) -> list[tuple[int, ...]]:
@@ -67,8 +78,13 @@ class SegmentationNetwork(nn.Module):
         precision: `mixed` leaves the caller's autocast as it is, `fp32` turns it off and `bf16`
             sets it to bfloat16.
         output_scales: The size of each output relative to the patch, finest first.
+        block_types: The layers that are computed again in the backward pass if memory is short.
+            Each takes a feature map first, and returns one.
+        blueprint: Set for the ten, which have fast parts.
     """
 
+    block_types: ClassVar[tuple[type[nn.Module], ...]] = ()
+    blueprint: Blueprint | None = None
     deep_supervision: bool = True
     precision: Precision = "mixed"
     output_scales: list[Scale] = halving_scales(1)

@@ -1,36 +1,68 @@
-"""Giving a built network's layers a second forward pass, which the fast engine takes.
+"""Fast twins of the libraries' layers, and switching a built network between the two.
 
-The library builds its network as always. A layer then becomes an instance of a subclass of its own
-class, so its weights and their names stay, and the stock engine still runs the library's code.
+The library builds its network as always. A layer turns fast by becoming an instance of a subclass
+of its own class, so its weights and their names stay. Turned back, it is the library's again.
 Fast layers keep features channels-last, which spares convolutions two changes of layout each.
 """
 
-import torch
+from copy import copy
+from typing import Any, ClassVar
+
 from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
 
-from nnunet_organbench.engine import is_fast
+from nnunet_organbench.engine.parts import Engine, Part
 
-_is_fast = torch.compiler.assume_constant_result(is_fast)
-
-
-def runs_fast(x: Tensor) -> bool:
-    """Tell whether the fast engine serves the device of `x`."""
-    return _is_fast(x.device.type)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class Fast(nn.Module):
     """Mixes in front of one layer class. A subclass implements `fast`, and holds no state."""
 
+    part: ClassVar[Part] = Part.LAYERS
+
+    @staticmethod
+    def serves(layer: Any) -> bool:
+        """Tell whether `fast` covers this layer's settings."""
+        return True
+
     def fast(self, x: Tensor) -> Tensor:
         """Return what the layer's own `forward` does."""
         raise NotImplementedError
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.fast(x) if runs_fast(x) else super().forward(x)
+    def forward(self, x: Tensor, *others: Any, **options: Any) -> Tensor:
+        if others or options or _is_watched(self):
+            return super().forward(x, *others, **options)
+        return self.fast(x)
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """Give TorchScript the library's layer, with the same weights."""
+        layer = copy(self)
+        layer.__class__ = type(self).__bases__[-1]
+        return layer
 
 
-def accelerate(network: nn.Module, *layers: type[nn.Module]) -> None:
-    """Give each of `layers` the modules that are exactly of its last base class."""
-    subclasses = {layer.__bases__[-1]: layer for layer in layers}
-    for module in network.modules():
-        module.__class__ = subclasses.get(type(module), type(module))
+def _is_watched(layer: nn.Module) -> bool:
+    """Tell whether a hook waits for one of the inner layers, which fused code would not call."""
+    if not layer._modules:
+        return False
+    inner = (each for each in layer.modules() if each is not layer)
+    return any(getattr(torch_module, f"_global{kind}") for kind in _HOOKS) or any(
+        getattr(each, kind) for each in inner for kind in _HOOKS
+    )
+
+
+def offer(network: nn.Module, *twins: type[Fast]) -> None:
+    """Note each twin on the layers that it serves: those that are exactly of its last base."""
+    for layer in network.modules():
+        for twin in twins:
+            if type(layer) is twin.__bases__[-1] and twin.serves(layer):
+                vars(layer).setdefault("_twins", {})[twin.part] = twin
+
+
+def set_engine(network: nn.Module, engine: Engine) -> None:
+    """Make each layer its twin if the engine has that twin's part, and else the library's."""
+    for layer in network.modules():
+        if twins := vars(layer).get("_twins"):
+            own = next(iter(twins.values())).__bases__[-1]
+            layer.__class__ = next((twin for part, twin in twins.items() if part in engine), own)

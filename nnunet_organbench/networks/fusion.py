@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from nnunet_organbench.kernels.norm import norm_act
 from nnunet_organbench.networks.convolutions import Convolution
-from nnunet_organbench.networks.fast import runs_fast
 
 # A layer, or a residual to add.
 Link = Callable[[Tensor], Tensor] | Tensor
@@ -17,16 +16,15 @@ Link = Callable[[Tensor], Tensor] | Tensor
 def chain(x: Tensor, *links: Link) -> Tensor:
     """Apply the links in turn.
 
-    On the fast engine these fuse wherever they occur in this order: the bias of a convolution, a
-    norm, a residual, and a ReLU, leaky or not. All but the norm are optional.
+    These fuse wherever they occur in this order: the bias of a convolution, a norm, a residual,
+    and a ReLU, leaky or not. All but the norm are optional.
     """
     rest: list[Any] = list(_flattened(links))
-    fusing = runs_fast(x)
     while rest:
         link, offset = rest.pop(0), None
-        if fusing and isinstance(link, Convolution) and rest and _is_fusible(rest[0]):
-            x, offset, link = link(x, biased=False), link.bias, rest.pop(0)
-        if fusing and _is_fusible(link):
+        if isinstance(link, Convolution) and rest and _is_fusible(rest[0]):
+            x, offset, link = link.convolve(x, None), link.bias, rest.pop(0)
+        if _is_fusible(link):
             residual = rest.pop(0) if rest and isinstance(rest[0], Tensor) else None
             slope = 1.0
             if rest and type(rest[0]) in (nn.ReLU, nn.LeakyReLU):

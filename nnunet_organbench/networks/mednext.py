@@ -1,12 +1,14 @@
 """MedNeXt-B, from MONAI."""
 
-from monai.networks.blocks import MedNeXtDownBlock
+from typing import Any
+
+from monai.networks.blocks import MedNeXtBlock, MedNeXtDownBlock
 from monai.networks.nets import MedNeXt
 from torch import Tensor, nn
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
-from nnunet_organbench.networks.convolutions import CONVOLUTIONS
-from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.convolutions import PRODUCTS
+from nnunet_organbench.networks.fast import Fast, offer
 from nnunet_organbench.networks.fusion import normalise
 from nnunet_organbench.networks.options import MedNeXtOptions
 
@@ -14,7 +16,9 @@ EXPANSION = (2, 3, 4, 4, 4)  # By stage, from the finest to the bottleneck.
 
 
 class FastGroupNorm(Fast, nn.GroupNorm):
-    """With one channel in each group."""
+    @staticmethod
+    def serves(layer: Any) -> bool:
+        return layer.num_groups == layer.num_channels
 
     def fast(self, x: Tensor) -> Tensor:
         return normalise(self, x)
@@ -22,6 +26,8 @@ class FastGroupNorm(Fast, nn.GroupNorm):
 
 class MedNeXtB(SegmentationNetwork, MedNeXt):
     """MedNeXt-B (Roy et al., 2023), with the down blocks of its authors' code."""
+
+    block_types = (MedNeXtBlock,)
 
     def __init__(self, geometry: Geometry, options: MedNeXtOptions) -> None:
         super().__init__(
@@ -48,7 +54,7 @@ class MedNeXtB(SegmentationNetwork, MedNeXt):
                 use_residual_connection=True,
             )
         self.output_scales = halving_scales(len(EXPANSION))
-        accelerate(self, *CONVOLUTIONS, FastGroupNorm)
+        offer(self, *PRODUCTS, FastGroupNorm)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         # MONAI's forward returns the auxiliary heads only in training mode.

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
-from nnunet_organbench.networks.convolutions import CONVOLUTIONS
-from nnunet_organbench.networks.fast import accelerate
+from nnunet_organbench.networks.convolutions import PRODUCTS
+from nnunet_organbench.networks.fast import offer
 from nnunet_organbench.networks.layer_norm import FastLayerNorm
 from nnunet_organbench.networks.options import NNFormerOptions
 from nnunet_organbench.networks.window_attention import Block, cubes
+from nnunet_organbench.networks.windows import FastWindows
 
 EMBED_STRIDE = (2, 4, 4)
 WINDOW_EDGES = (4, 4, 8, 4)
@@ -148,6 +149,8 @@ class Head(nn.Module):
 class NNFormer(SegmentationNetwork):
     """nnFormer. Its windows and masks tie it to the patch size."""
 
+    block_types = (Projection, Block)
+
     def __init__(self, geometry: Geometry, options: NNFormerOptions) -> None:
         super().__init__()
         self.model_down = Encoder(geometry, options)
@@ -156,10 +159,10 @@ class NNFormer(SegmentationNetwork):
             Head(options.embed_dim << level, geometry.classes) for level in range(LEVELS - 1)
         )
         self.output_scales = halving_scales(len(self.final))
-        accelerate(self, *CONVOLUTIONS)
+        offer(self, *PRODUCTS, FastWindows)
         for part in self.modules():  # The other norms feed the residual stream, in float32.
             if isinstance(part, Projection | Block | Downsample | Upsample):
-                accelerate(part, FastLayerNorm)
+                offer(part, FastLayerNorm)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         features = self.decoder(self.model_down(x))

@@ -7,8 +7,8 @@ from monai.networks.nets.segresnet_ds import SegResBlock
 from torch import Tensor
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork, halving_scales
-from nnunet_organbench.networks.convolutions import CONVOLUTIONS
-from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.convolutions import PRODUCTS
+from nnunet_organbench.networks.fast import Fast, offer
 from nnunet_organbench.networks.fusion import chain
 from nnunet_organbench.networks.options import SegResNetOptions
 
@@ -21,6 +21,7 @@ class FastSegResBlock(Fast, SegResBlock):
 class SegResNet(SegmentationNetwork, SegResNetDS):
     """SegResNet (Myronenko, 2019) with a head on every decoder level and no VAE branch."""
 
+    block_types = (SegResBlock,)
     up_layers: Any
 
     def __init__(self, geometry: Geometry, options: SegResNetOptions) -> None:
@@ -32,7 +33,7 @@ class SegResNet(SegmentationNetwork, SegResNetDS):
             **options.model_dump(),
         )
         self.output_scales = halving_scales(levels)
-        accelerate(self, *CONVOLUTIONS, FastSegResBlock)
+        offer(self, *PRODUCTS, FastSegResBlock)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         # MONAI's forward evaluates every head, and returns them only in training mode.

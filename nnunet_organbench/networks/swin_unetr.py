@@ -3,15 +3,16 @@
 from typing import Any
 
 from monai.networks import nets
+from monai.networks.blocks import UnetResBlock
 from monai.networks.nets.swin_unetr import BasicLayer, get_window_size
 from torch import Tensor
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
-from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.fast import Fast, offer
 from nnunet_organbench.networks.layer_norm import FastLayerNorm
 from nnunet_organbench.networks.options import SwinUNETROptions
 from nnunet_organbench.networks.unetr_blocks import UNETR_LAYERS
-from nnunet_organbench.networks.windows import Windows
+from nnunet_organbench.networks.windows import FastWindows, Windows
 
 
 class FastStage(Fast, BasicLayer):
@@ -38,6 +39,8 @@ class FastStage(Fast, BasicLayer):
 class SwinUNETR(SegmentationNetwork, nets.SwinUNETR):
     """Swin UNETR (Hatamizadeh et al., 2022)."""
 
+    block_types = (UnetResBlock, BasicLayer)
+
     def __init__(self, geometry: Geometry, options: SwinUNETROptions) -> None:
         super().__init__(
             in_channels=geometry.input_channels,
@@ -50,7 +53,7 @@ class SwinUNETR(SegmentationNetwork, nets.SwinUNETR):
             for block in stage.blocks:
                 tiling = get_window_size(grid, block.window_size, block.shift_size)
                 block.windows = Windows(grid, *tiling)
-        accelerate(self, *UNETR_LAYERS, FastStage, FastLayerNorm)
+        offer(self, *UNETR_LAYERS, FastStage, FastWindows, FastLayerNorm)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         return [nets.SwinUNETR.forward(self, x)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from nnunet_organbench.engine.trials import Blueprint
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.networks import options as tables
 from nnunet_organbench.networks.patches import PatchRule
@@ -30,6 +31,7 @@ class Architecture:
         options: The model of its `[networks.KEY]` table.
         patch_rule: Given the geometry and the options, says which patches it can take.
         float16_safe: False if it must run in float32 under `mixed` precision.
+        has_scan: Whether it has Mamba layers, whose scan is a fast part of its own.
         key, trainer: For the ten, the short name in settings files and the trainer's name.
             Anyone else's architecture goes by the name of the trainer that holds it.
     """
@@ -40,6 +42,7 @@ class Architecture:
     options: type[Settings] = tables.NoOptions
     patch_rule: Callable[[Geometry, Any], PatchRule] | None = None
     float16_safe: bool = True
+    has_scan: bool = False
     key: str = ""
     trainer: str = ""
 
@@ -60,7 +63,15 @@ class Architecture:
         self.check_patch(geometry, options)
         network = self.network(geometry, options)
         network.precision = "fp32" if precision == "mixed" and not self.float16_safe else precision
+        network.blueprint = self.blueprint(options, precision)
         return network
+
+    def blueprint(self, options: Settings, precision: Precision) -> Blueprint | None:
+        """Describe one of the ten to the self-check. Any other network has no fast parts."""
+        published = ARCHITECTURES.get(self.key)
+        if published is None or published.network is not self.network:
+            return None
+        return Blueprint(self.key, options.model_dump(mode="json"), precision, self.has_scan)
 
 
 def planned_strides(geometry: Geometry, options: Settings) -> PatchRule:
@@ -161,6 +172,7 @@ _PUBLISHED = (
         options=tables.UMambaOptions,
         patch_rule=planned_strides,
         float16_safe=False,
+        has_scan=True,
     ),
     Architecture(
         key="umamba_enc",
@@ -170,6 +182,7 @@ _PUBLISHED = (
         options=tables.UMambaOptions,
         patch_rule=planned_strides,
         float16_safe=False,
+        has_scan=True,
     ),
 )
 

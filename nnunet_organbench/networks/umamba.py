@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
-from nnunet_organbench.networks.fast import accelerate, runs_fast
+from nnunet_organbench.networks.fast import Fast, offer
 from nnunet_organbench.networks.fusion import chain
-from nnunet_organbench.networks.mamba import MambaLayer
+from nnunet_organbench.networks.mamba import MAMBA_LAYERS, MambaLayer
 from nnunet_organbench.networks.options import UMambaOptions
 from nnunet_organbench.networks.unet import BLOCK_STYLE
 from nnunet_organbench.networks.unet_blocks import UNET_LAYERS
@@ -36,6 +36,12 @@ class EntryBlock(nn.Module):
         self.act = nn.LeakyReLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
+        main = self.norm2(self.conv2(self.act(self.norm1(self.conv1(x)))))
+        return self.act(main + self.conv3(x))
+
+
+class FastEntryBlock(Fast, EntryBlock):
+    def fast(self, x: Tensor) -> Tensor:
         main = self.conv1, self.norm1, self.act, self.conv2, self.norm2
         return chain(x, *main, self.conv3(x), self.act)
 
@@ -91,8 +97,11 @@ class Upsample(nn.Module):
         self.conv = nn.Conv3d(inputs, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not runs_fast(x):
-            return self.conv(F.interpolate(x, scale_factor=tuple(map(float, self.stride))))
+        return self.conv(F.interpolate(x, scale_factor=tuple(map(float, self.stride))))
+
+
+class FastUpsample(Fast, Upsample):
+    def fast(self, x: Tensor) -> Tensor:
         i, j, k = self.stride  # The two commute, and this order convolves an eighth of the voxels.
         pattern = "n z y x c -> n (z i) (y j) (x k) c"
         return repeat(self.conv(x).movedim(1, -1), pattern, i=i, j=j, k=k).movedim(-1, 1)
@@ -125,6 +134,8 @@ class Decoder(nn.Module):
 class _UMamba(SegmentationNetwork):
     """The residual U-Net that both variants share."""
 
+    block_types = (EntryBlock, BasicBlockD, MambaLayer)
+
     def __init__(
         self,
         geometry: Geometry,
@@ -139,7 +150,7 @@ class _UMamba(SegmentationNetwork):
         self.decoder = Decoder(geometry, widths, self.encoder)
         self.apply(InitWeights_He(0.01))
         self.output_scales = geometry.decoder_scales
-        accelerate(self, *UNET_LAYERS)
+        offer(self, *UNET_LAYERS, *MAMBA_LAYERS, FastEntryBlock, FastUpsample)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         skips = self.encoder(x)

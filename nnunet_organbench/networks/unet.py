@@ -3,10 +3,12 @@
 from typing import Any
 
 from dynamic_network_architectures.architectures.unet import PlainConvUNet, ResidualEncoderUNet
+from dynamic_network_architectures.building_blocks.residual import BasicBlockD
+from dynamic_network_architectures.building_blocks.simple_conv_blocks import StackedConvBlocks
 from torch import Tensor, nn
 
 from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
-from nnunet_organbench.networks.fast import accelerate
+from nnunet_organbench.networks.fast import offer
 from nnunet_organbench.networks.options import ResEncOptions, WidthOptions
 from nnunet_organbench.networks.unet_blocks import UNET_LAYERS
 
@@ -24,6 +26,7 @@ BLOCK_STYLE: dict[str, Any] = {
 class _PlannedUNet(SegmentationNetwork):
     """Mixes in front of one of the library's U-Nets and gives it the planned topology."""
 
+    block_types = (StackedConvBlocks, BasicBlockD)
     encoder: nn.Module
     decoder: Any
     initialize: Any
@@ -42,7 +45,7 @@ class _PlannedUNet(SegmentationNetwork):
         )
         self.apply(self.initialize)
         self.output_scales = geometry.decoder_scales
-        accelerate(self, *UNET_LAYERS)
+        offer(self, *UNET_LAYERS)
 
     def outputs(self, x: Tensor) -> list[Tensor]:
         self.decoder.deep_supervision = self.deep_supervision

@@ -7,8 +7,8 @@ from dynamic_network_architectures.building_blocks.residual import BasicBlockD
 from dynamic_network_architectures.building_blocks.simple_conv_blocks import ConvDropoutNormReLU
 from torch import Tensor, nn
 
-from nnunet_organbench.networks.convolutions import CONVOLUTIONS, FastAvgPool3d
-from nnunet_organbench.networks.fast import Fast, accelerate
+from nnunet_organbench.networks.convolutions import PRODUCTS, FastAvgPool3d
+from nnunet_organbench.networks.fast import Fast, offer
 from nnunet_organbench.networks.fusion import chain
 
 
@@ -28,13 +28,14 @@ class FastBasicBlock(Fast, BasicBlockD):
         return chain(x, self.conv1.all_modules, self.conv2.all_modules, self.skip(x), self.nonlin2)
 
 
-UNET_LAYERS = *CONVOLUTIONS, FastAvgPool3d, FastConvBlock, FastBasicBlock
+STOCK_UNETS = PlainConvUNet, ResidualEncoderUNet
+UNET_LAYERS = *PRODUCTS, FastAvgPool3d, FastConvBlock, FastBasicBlock
 
 
-def accelerate_stock(network: nn.Module) -> None:
-    """Give one of stock nnU-Net's two U-Nets the fast layers, and leave any other network alone.
+def offer_to_stock(network: nn.Module) -> None:
+    """Offer one of stock nnU-Net's two U-Nets the fast layers, and leave any other network alone.
 
     That might `view` a tensor in a way that only channels-first allows.
     """
-    if type(network) in (PlainConvUNet, ResidualEncoderUNet):
-        accelerate(network, *UNET_LAYERS)
+    if type(network) in STOCK_UNETS:
+        offer(network, *UNET_LAYERS)

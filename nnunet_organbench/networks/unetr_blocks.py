@@ -3,7 +3,7 @@
 from monai.networks.blocks import UnetResBlock
 from torch import Tensor
 
-from nnunet_organbench.networks.convolutions import CONVOLUTIONS
+from nnunet_organbench.networks.convolutions import PRODUCTS
 from nnunet_organbench.networks.fast import Fast
 from nnunet_organbench.networks.fusion import chain
 
@@ -15,4 +15,4 @@ class FastResBlock(Fast, UnetResBlock):
         return chain(x, *main, shortcut, self.lrelu)
 
 
-UNETR_LAYERS = *CONVOLUTIONS, FastResBlock
+UNETR_LAYERS = *PRODUCTS, FastResBlock

@@ -11,7 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nnunet_organbench.networks.fast import runs_fast
+from nnunet_organbench.networks.fast import Fast
 
 MASKED = -100.0
 ZONES = 2**3
@@ -63,19 +63,31 @@ class Windows(nn.Module):
         parts = [part.unflatten(-1, (bias.shape[-1], -1)) for part in (query, key, value)]
         batch, width = len(query), parts[0].shape[-1]
         scores = bias.permute(2, 0, 1).contiguous()[None]
-        if self.zones is not None and not runs_fast(query):
-            scores = (scores + MASKED * (self.zones != self.zones.mT)[:, None]).repeat(
-                batch, 1, 1, 1
-            )
-        elif self.zones is not None:
-            # A mask for each window would outweigh the features. Instead, eight more channels add
-            # MASKED to the product of a query and a key in different zones.
-            same = (self.zones[..., None] == torch.arange(ZONES, device=key.device)).to(key.dtype)
-            extras = same, (1 - same) * (MASKED * width**0.5), same
-            parts = [
-                torch.cat((part.to(key.dtype), extra.expand(*part.shape[:-1], ZONES)), dim=-1)
-                for part, extra in zip(parts, extras, strict=True)
-            ]
+        if self.zones is not None:
+            parts, scores = self._apart(self.zones, parts, scores)
         query, key, value = (rearrange(part, "b w n h d -> (b w) h n d") for part in parts)
         mixed = F.scaled_dot_product_attention(query, key, value, scores, scale=width**-0.5)
         return self.join(rearrange(mixed[..., :width], "(b w) h n d -> b w n (h d)", b=batch))
+
+    def _apart(
+        self, zones: Tensor, parts: list[Tensor], scores: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
+        """Keep tokens from attending to those in another zone."""
+        masked = scores + MASKED * (zones != zones.mT)[:, None]
+        return parts, masked.repeat(len(parts[0]), 1, 1, 1)
+
+
+class FastWindows(Fast, Windows):
+    """A mask for each window would outweigh the features, so this builds none."""
+
+    def _apart(
+        self, zones: Tensor, parts: list[Tensor], scores: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
+        """Eight more channels add MASKED to the product of a query and a key in different zones."""
+        key = parts[1]
+        same = (zones[..., None] == torch.arange(ZONES, device=key.device)).to(key.dtype)
+        extras = same, (1 - same) * (MASKED * key.shape[-1] ** 0.5), same
+        return [
+            torch.cat((part.to(key.dtype), extra.expand(*part.shape[:-1], ZONES)), dim=-1)
+            for part, extra in zip(parts, extras, strict=True)
+        ], scores

@@ -87,13 +87,7 @@ def geometry_of(configuration: dict[str, Any], input_channels: int, classes: int
     from nnunet_organbench.networks.base import Geometry
 
     topology = configuration["architecture"]["arch_kwargs"]
-    return Geometry(
-        input_channels=input_channels,
-        classes=classes,
-        patch_size=tuple(configuration["patch_size"]),
-        strides=tuple(map(tuple, topology["strides"])),
-        kernel_sizes=tuple(map(tuple, topology["kernel_sizes"])),
-    )
+    return Geometry.planned(input_channels, classes, configuration["patch_size"], topology)
 
 
 def planned_network(

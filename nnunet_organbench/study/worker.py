@@ -3,6 +3,7 @@
 Run as `python -m nnunet_organbench.study.worker PARENT_PID`, with a pickled step as its input.
 """
 
+import multiprocessing
 import os
 import pickle
 import shlex
@@ -18,6 +19,12 @@ from nnunet_organbench.study.steps import Step
 BUSY = os.EX_TEMPFAIL
 
 
+def _leave_it_to_the_ranks(number: int, _: object) -> None:
+    """The ranks have had the signal too. If this process ended first, they could not save."""
+    if not multiprocessing.active_children():
+        raise SystemExit(128 + number)
+
+
 def work(step: Step) -> int:
     """Run the step's command in this process, unless it is done or in other hands."""
     try:
@@ -29,6 +36,8 @@ def work(step: Step) -> int:
             return 0
         step.file("failed").unlink(missing_ok=True)
         step.before()
+        if step.gpus > 1:
+            signal.signal(signal.SIGTERM, _leave_it_to_the_ranks)
         sys.argv = list(step.command())
         print(f"$ {shlex.join(sys.argv)}")
         status = entry_points(group="console_scripts")[sys.argv[0]].load()()

@@ -7,7 +7,6 @@ from typing import Any
 
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
-from nnunet_organbench.engine import is_fast
 from nnunet_organbench.files import digest
 from nnunet_organbench.planning.overrides import PLANS_KEY
 from nnunet_organbench.training.recipe import RecipeTrainer
@@ -53,18 +52,10 @@ def conditions(trainer: RecipeTrainer, splits: Any) -> dict[str, Any]:
     }
 
 
-def why_stock(trainer: RecipeTrainer, variable: str, methods: Iterable[str]) -> str | None:
-    """Say why nnU-Net's own code must run, or return None if ours may.
-
-    Args:
-        variable: The switch that selects our code.
-        methods: Those that our code needs to be as nnU-Net and we define them.
-    """
-    if not is_fast(trainer.device.type, variable):
-        return f"{variable} is not fast on {trainer.device.type}"
-    if replaced := _replaced(trainer, methods):
-        return f"{type(trainer).__name__} replaces {listing(replaced)}"
-    return None
+def replacements(trainer: RecipeTrainer, methods: Iterable[str]) -> str | None:
+    """Say which of these methods are not as nnU-Net and we define them, if any."""
+    replaced = _replaced(trainer, methods)
+    return f"{type(trainer).__name__} replaces {listing(replaced)}" if replaced else None
 
 
 def _replaced(trainer: RecipeTrainer, methods: Iterable[str]) -> list[str]:

@@ -22,6 +22,8 @@ class RunRecord:
         grid: What must also be equal between models on the same configuration.
         epochs_done: As of the last finished epoch, which may be ahead of the last checkpoint.
         seconds_per_epoch: Median of the latest epochs.
+        engine: The fast parts that ran when training last started. None before release 0.3.
+        recomputed: The blocks that were then computed again to save memory.
     """
 
     run_id: str
@@ -31,6 +33,8 @@ class RunRecord:
     epochs: int
     epochs_done: int = 0
     seconds_per_epoch: float | None = None
+    engine: list[str] | None = None
+    recomputed: str | None = None
 
     def write(self, fold_folder: Path) -> None:
         write_json(fold_folder / RECORD, {"format": RECORD_FORMAT, **asdict(self)})

@@ -1,6 +1,9 @@
 """The trainer that all architectures share: the recipe, its safeguards and its record."""
 
+import copy
+import math
 import shutil
+import signal
 import statistics
 import uuid
 from contextlib import AbstractContextManager, nullcontext
@@ -11,25 +14,37 @@ from typing import Any
 
 import torch
 
+from nnunet_organbench.engine.parts import Part
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import write_json
+from nnunet_organbench.files import remove_partials, write_json
+from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.networks.cost import count_parameters
 from nnunet_organbench.planning.architectures import require_fit
 from nnunet_organbench.planning.folds import SPLITS
-from nnunet_organbench.training import guards
+from nnunet_organbench.training import guards, ranks
+from nnunet_organbench.training.checkpoints import SavingPace, write_whole
+from nnunet_organbench.training.choosing import choose_for
 from nnunet_organbench.training.conditions import conditions
-from nnunet_organbench.training.feeding import FeedingTrainer
+from nnunet_organbench.training.feeding import end_workers
 from nnunet_organbench.training.plot import PacedLogger
+from nnunet_organbench.training.recipe import RecipeTrainer
 from nnunet_organbench.training.record import RunRecord, read_record, validation_note
+from nnunet_organbench.training.signals import deferring_signals
 from nnunet_organbench.training.validation import validate
+from nnunet_organbench.training.watch import Watch, safer_precisions, weights_fault
 from nnunet_organbench.workspace import nnunet_folder
 
+_STEPS_KEY = "organbench_steps_into_epoch"
 
-class OrganBenchTrainer(FeedingTrainer):
+
+class OrganBenchTrainer(RecipeTrainer):
     """Subclass this and set `architecture` to put a network under the shared recipe."""
 
+    current_epoch: int
+    num_iterations_per_epoch: int
     output_folder_base: str
     _weights: str | None = None  # the checkpoint that the network was loaded from or saved to
+    _steps_into_epoch = 0
 
     def __init__(
         self,
@@ -47,27 +62,37 @@ class OrganBenchTrainer(FeedingTrainer):
             self._splits = guards.planned_splits(plans, fold)
             model = results / f"{name}__{plans['plans_name']}__{configuration}"
             guards.require_unchanged(model, plans, self._splits, configuration, name)
-            if device.type == "cuda" and not torch.cuda.is_available():
-                raise InputError(
-                    "torch finds no CUDA device. Check the driver, or add -device cpu."
-                )
+            find_device(device)
             super().__init__(plans, configuration, fold, dataset_json, device)
             guards.require_preprocessed(plans, Path(self.preprocessed_dataset_folder), self._splits)
         self._fold_folder = Path(self.output_folder)
         self._plotter = self.logger.local_logger = PacedLogger()
-        self.share_cores()
+        self._saving = SavingPace()
 
     def initialize(self) -> None:
         # Taken first, because DDP then gives each rank its own share of the oversampling.
         self._conditions = conditions(self, self._splits)
         with guards.exiting_on_bad_input():
+            self.engine, self.prediction_engine, self.recompute = choose_for(self)
             super().initialize()
+        self._watch = Watch(self.device, late=Part.STEPS in self.engine)
 
     def run_training(self) -> None:
         with guards.exiting_on_bad_input(), self._holding_fold():
             if not self._resuming:
                 guards.refuse_overwriting(self._fold_folder)
-            super().run_training()
+            if self.local_rank == 0:
+                remove_partials(self._fold_folder)
+            if not self.was_initialized:
+                self.initialize()  # While the self-check runs, a signal still ends the process.
+            self.save_every = math.inf  # on_epoch_end saves by time instead
+            with deferring_signals(self._watch.request):
+                try:
+                    super().run_training()
+                finally:
+                    end_workers(self.dataloader_train, self.dataloader_val)
+        if number := self._watch.stop_signal(final=True):  # too late to interrupt a step
+            raise SystemExit(128 + number)
 
     def on_train_start(self) -> None:
         # All folds share the model's folder, and stock nnU-Net rewrites its files in place.
@@ -90,22 +115,68 @@ class OrganBenchTrainer(FeedingTrainer):
             conditions=self._conditions,
             grid={"spacing": grid.spacing, "patch size": grid.patch_size},
             epochs=self.num_epochs,
+            engine=self.engine.as_json(),
+            recomputed=str(self.recompute),
         )
+        self._full_epoch = self.num_iterations_per_epoch
         if self.local_rank == 0:
             validation_note(self._fold_folder).unlink(missing_ok=True)
         self._write_progress()
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self.num_iterations_per_epoch = self._full_epoch - self._steps_into_epoch
+        self.feed.waited_s = 0
+        self.feed.start_waiting()
+
+    def train_step(self, batch: dict) -> dict:
+        with self.feed.stepping():
+            if number := self._watch.stop_signal():
+                self._save_latest()
+                self.print_to_log_file(
+                    f"Stopped by {signal.Signals(number).name}. Resume with --c."
+                )
+                ranks.meet()
+                raise SystemExit(128 + number)
+            result = super().train_step(batch)
+            self._steps_into_epoch += 1
+            self._refuse_divergence(self._watch.loss_fault(result["loss"]))
+            return result
+
+    def on_train_epoch_end(self, train_outputs: list[dict]) -> None:
+        self._refuse_divergence(weights_fault(self.bare_network))
+        super().on_train_epoch_end(train_outputs)
+        self._steps_into_epoch = 0
+        self.num_iterations_per_epoch = self._full_epoch
+
+    def on_validation_epoch_start(self) -> None:
+        super().on_validation_epoch_start()
+        self.feed.start_waiting()
+
+    def validation_step(self, batch: dict) -> dict:
+        with self.feed.stepping():
+            return super().validation_step(batch)
 
     def on_epoch_end(self) -> None:
         if self.current_epoch == self.num_epochs - 1:
             self._plotter.next_plot = 0
         super().on_epoch_end()
+        if self._saving.is_due and self.current_epoch < self.num_epochs:
+            self._save_latest()
         self._write_progress()
-        self.print_to_log_file(f"Waited for data: {self.waited_s:.2f} s")
+        self.print_to_log_file(f"Waited for data: {self.feed.waited_s:.2f} s")
         left = round((self.num_epochs - self.current_epoch) * (self._pace() or 0))
         self.print_to_log_file(f"Time left: {timedelta(seconds=left)}")
 
+    def save_checkpoint(self, filename: str) -> None:
+        if self.local_rank == 0 and not self.disable_checkpointing:
+            write_whole(Path(filename), super().save_checkpoint)
+
     def load_checkpoint(self, filename_or_checkpoint: Any) -> None:
         super().load_checkpoint(filename_or_checkpoint)
+        self._steps_into_epoch = self.my_init_kwargs.pop(_STEPS_KEY, 0)
+        for values in self.logger.get_checkpoint().values():
+            del values[self.current_epoch :]  # what an interrupted epoch had logged
         self._weights = Path(filename_or_checkpoint).stem.removeprefix("checkpoint_")
 
     def on_train_end(self) -> None:
@@ -115,6 +186,24 @@ class OrganBenchTrainer(FeedingTrainer):
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         with guards.exiting_on_bad_input(), self._holding_fold():
             validate(self, self._weights, save_probabilities, super().perform_actual_validation)
+
+    def _save_latest(self) -> None:
+        """Save so that a resumed run takes exactly the steps that this one has left."""
+        self._refuse_divergence(weights_fault(self.bare_network))
+        snapshot = copy.copy(self)
+        snapshot.my_init_kwargs = {**self.my_init_kwargs, _STEPS_KEY: self._steps_into_epoch}
+        snapshot.current_epoch -= 1  # nnU-Net stores the epoch after the current one
+        with self._saving.saving():
+            snapshot.save_checkpoint(str(self._fold_folder / "checkpoint_latest.pth"))
+
+    def _refuse_divergence(self, cause: str | None) -> None:
+        if cause:
+            raise InputError(
+                f"{self.output_folder}: training diverged in epoch {self.current_epoch}: {cause}. "
+                "The checkpoints from before are kept. Look for NaN in the images. If there is "
+                "none, resume with --c, or plan under another name with precision = "
+                f"{safer_precisions(self.device)}."
+            )
 
     def _holding_fold(self) -> AbstractContextManager[None]:
         return guards.holding(self._fold_folder) if self.local_rank == 0 else nullcontext()

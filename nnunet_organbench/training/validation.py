@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import torch.distributed as dist
-
-from nnunet_organbench.engine import is_fast
 from nnunet_organbench.files import read_json, remove_partials, write_json
 from nnunet_organbench.inference.cases import open_window, predict_cases
 from nnunet_organbench.inference.export import Case, output_files
@@ -13,13 +10,12 @@ from nnunet_organbench.inference.model import TrainedModel, not_covered
 from nnunet_organbench.inference.summary import SUMMARY, write_summary
 from nnunet_organbench.processes import usable_cores
 from nnunet_organbench.progress import progress
+from nnunet_organbench.training.ranks import meet, rank_count
 from nnunet_organbench.training.recipe import RecipeTrainer
 from nnunet_organbench.training.record import validated_checkpoint, validation_note
 
 # Says which weights made the maps beside it, from before the first is written.
 _WEIGHTS = ".weights.json"
-# The ranks meet after this many cases each, so that none waits long enough for NCCL to give up.
-_CASES_BETWEEN_BARRIERS = 10
 
 
 def validate(
@@ -41,7 +37,7 @@ def validate(
         _clear(folder, names, model, checkpoint)
     grid = model.configuration
     if not_covered(grid, model.dataset_json) or grid.next_stage_names:
-        _meet(trainer)
+        meet()
         stock(save_probabilities)
     else:
         trainer.set_deep_supervision_enabled(False)
@@ -54,14 +50,12 @@ def validate(
 
 
 def _live_model(trainer: RecipeTrainer) -> TrainedModel:
-    # nnU-Net's window keeps the compiled network, as in its own validation. Ours copies the bare.
-    compiled = trainer.network.module if trainer.is_ddp else trainer.network
     return TrainedModel(
         trainer.plans_manager,
         trainer.configuration_manager,
         trainer.dataset_json,
         tuple(trainer.inference_allowed_mirroring_axes or ()),
-        trainer.bare_network if is_fast(trainer.device.type) else compiled,
+        trainer.bare_network,
         {str(trainer.fold): trainer.bare_network.state_dict()},
     )
 
@@ -87,28 +81,26 @@ def _predict(
         files = output_files(output, model.ending, probabilities=probabilities)
         return all(file.is_file() for file in files)
 
-    _meet(trainer)  # every rank must find the same cases to do
+    meet()  # every rank must find the same cases to do
     todo = [output for output in outputs if not is_done(output)]
-    _meet(trainer)
-    rank, ranks = trainer.local_rank, dist.get_world_size() if trainer.is_ddp else 1
+    meet()
+    rank, ranks = trainer.local_rank, rank_count()
     dataset = trainer.dataset_class(trainer.preprocessed_dataset_folder, [o.name for o in todo])
 
     def cases() -> Iterator[Case]:
         for number, output in enumerate(todo):
-            if number % (ranks * _CASES_BETWEEN_BARRIERS) == 0:
-                _meet(trainer)
             if number % ranks == rank:
                 trainer.print_to_log_file(f"predicting {output.name}")
                 image, *_, properties = dataset.load_case(output.name)
                 yield Case(image[:], properties, output)
 
     with progress("Validating", len(todo[::ranks]) if rank == 0 else 0) as advance:
-        window = open_window(model, trainer.device)
+        window = open_window(model, trainer.device, trainer.prediction_engine)
         workers = min(8, max(1, usable_cores() // ranks))
         predict_cases(
             model, window, cases(), advance, save_probabilities=probabilities, workers=workers
         )
-    _meet(trainer)
+    meet()
 
 
 def _summarise(trainer: RecipeTrainer, model: TrainedModel, maps: Sequence[Path]) -> None:
@@ -120,8 +112,3 @@ def _summarise(trainer: RecipeTrainer, model: TrainedModel, maps: Sequence[Path]
     trainer.logger.log_summary("final_val/foreground_dice", dice)
     trainer.print_to_log_file("Validation complete")
     trainer.print_to_log_file("Mean Validation Dice: ", dice)
-
-
-def _meet(trainer: RecipeTrainer) -> None:
-    if trainer.is_ddp:
-        dist.barrier()

@@ -38,11 +38,6 @@ TORCH = {
 CUBIC = {"resampling_fn_probabilities": DEFAULT, "resampling_fn_probabilities_kwargs": {"order": 3}}
 
 
-@pytest.fixture(autouse=True)
-def fast_engine(monkeypatch):
-    monkeypatch.setenv("ORGANBENCH_ENGINE", "fast")
-
-
 def assert_same_files(ours, stock, name):
     actual, expected = (nib.load(folder / f"{name}.nii.gz") for folder in (ours, stock))
     assert actual.header == expected.header
@@ -88,7 +83,6 @@ def test_the_stock_engine_gives_nnunets_labels_to_the_corners(
 ):
     monkeypatch.setenv("ORGANBENCH_ENGINE", "stock")
     monkeypatch.delattr(cases, "SlidingWindow")
-    monkeypatch.delattr(cases, "ready_for")
     model = write_model(tmp_path / "model", stock_plans(**TORCH), description() | labels, (0, 1))
     images = write_images(tmp_path / "in", a=blobs(), b=blobs((30, 28, 5), (1, 1, 6)))
 

@@ -13,6 +13,7 @@ from nnunet_organbench import InputError
 from nnunet_organbench.inference import devices, window
 from nnunet_organbench.inference.window import SlidingWindow
 from tests.inference.models import CPU
+from tests.networks.small import FAST
 
 PATCH = (4, 6, 5)
 CUDA = torch.device("cuda")
@@ -107,5 +108,5 @@ def test_an_absent_device_is_named(name):
 
 
 def test_a_strangers_network_keeps_its_layout():
-    network = devices.ready_for(CPU, nn.Sequential(nn.Conv3d(2, 3, 3)))
+    network = devices.ready_for(CPU, nn.Sequential(nn.Conv3d(2, 3, 3)), FAST)
     assert network(torch.zeros(2, 2, 5, 5, 5)).is_contiguous()

@@ -1,8 +1,6 @@
 import pytest
 import torch
 
-from nnunet_organbench.engine import ENGINE
-
 
 @pytest.fixture
 def device(monkeypatch):
@@ -11,7 +9,6 @@ def device(monkeypatch):
     from tests.kernels.harness import interpreted
 
     if torch.cuda.is_available():
-        monkeypatch.setenv(ENGINE, "fast")
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # Stock at full float32.
         yield torch.device("cuda")
     else:

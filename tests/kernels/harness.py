@@ -2,7 +2,7 @@
 
 Import Triton modules lazily, where a kernel is first used, and choose them with `uses_triton`.
 
-- **Values.** Take the `device` fixture and put the tensors on it. It is CUDA on the fast engine if
+- **Values.** Take the `device` fixture and put the tensors on it. It is CUDA if
   there is a GPU, and otherwise the CPU under `interpreted()`, for that test only. The interpreter
   costs about 0.1 ms an operation whatever the block's size, so keep grids and loops short.
 - **Accuracy.** `assert_as_accurate(ours, stock, exact)`.
@@ -28,7 +28,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from nnunet_organbench.engine import ENGINE
+from nnunet_organbench.kernels import backend
 
 CAPABILITIES = (80, 90)  # A100 and H100
 SHARED_BYTES = 99 * 1024  # For one block, on the smallest cards since the A100.
@@ -39,8 +39,7 @@ SPILLED_BYTES = 32  # A kernel that fills the registers spills a few, by the com
 def _triton_on_the_cpu():
     """Make `uses_triton` true. `triton.jit` must not see why, or its choice would outlive us."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(ENGINE, "fast")
-        patch.setenv("TRITON_INTERPRET", "1")
+        patch.setattr(backend, "INTERPRETING", True)
         patch.setitem(vars(triton.knobs.runtime), "interpret", False)
         yield patch
 

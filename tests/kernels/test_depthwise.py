@@ -3,7 +3,6 @@ from functools import partial
 import pytest
 import torch
 
-from nnunet_organbench.engine import ENGINE
 from nnunet_organbench.kernels.depthwise import depthwise_conv3d, plain_depthwise_conv3d
 from tests.kernels.harness import assert_as_accurate, assert_fits, compile_launches
 from tests.kernels.recurrence import output_and_gradients
@@ -52,9 +51,7 @@ def test_triton_is_as_accurate_as_torch(device, monkeypatch, shape, k, dtype, st
     assert_as_accurate_as_torch(conv_inputs(shape, k, dtype, device), stride, transposed)
 
 
-@pytest.mark.parametrize("engine", ["fast", "stock"])
-def test_autocast_lowers_the_features_and_a_bias_is_optional(monkeypatch, engine):
-    monkeypatch.setenv(ENGINE, engine)
+def test_autocast_lowers_the_features_and_a_bias_is_optional():
     x, weight, _ = conv_inputs((1, 8, 4, 4, 4), 3)
 
     def results(function, *inputs):

@@ -5,16 +5,20 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from nnunet_organbench.engine import ENGINE
+from nnunet_organbench.engine.parts import STOCK
 from nnunet_organbench.kernels import scan_triton
-from nnunet_organbench.networks.mamba import MambaLayer
+from nnunet_organbench.networks.fast import offer
+from nnunet_organbench.networks.mamba import MAMBA_LAYERS, MambaLayer
 from tests.kernels.recurrence import output_and_gradients
+from tests.networks.small import FAST, on
 
 
 def layer_and_features(device, width=8, size=(2, 1, 3), **options):
     torch.manual_seed(0)
     x = torch.randn(1, *size, 8, device=device).movedim(-1, 1).requires_grad_()
-    return MambaLayer(width, 16, **options).to(device), x
+    layer = MambaLayer(width, 16, **options).to(device)
+    offer(layer, *MAMBA_LAYERS)
+    return on(FAST, layer), x
 
 
 def results(layer, x):
@@ -22,7 +26,7 @@ def results(layer, x):
 
 
 @pytest.mark.parametrize("options", [{}, {"width": 6, "channel_tokens": True}])
-def test_both_engines_agree_and_keep_the_layout(device, monkeypatch, options):
+def test_both_engines_agree_and_keep_the_layout(device, options):
     layer, x = layer_and_features(device, **options)
 
     with torch.autocast(device.type, torch.bfloat16):
@@ -30,7 +34,7 @@ def test_both_engines_agree_and_keep_the_layout(device, monkeypatch, options):
     fast = results(layer, x)
 
     assert y.stride() == x.stride() and torch.equal(y, fast[0])
-    monkeypatch.setenv(ENGINE, "stock")
+    on(STOCK, layer)
     torch.testing.assert_close(fast, results(layer, x))
 
 

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import torch
 
+from nnunet_organbench.engine.parts import Engine, Part
 from nnunet_organbench.networks.base import Geometry
+from nnunet_organbench.networks.fast import set_engine
 from nnunet_organbench.networks.table import ARCHITECTURES
 
+FAST = Engine.of(Part.LAYERS, Part.SCAN)
 _NARROW = {"base_features": 4, "max_features": 16}
 
 SMALL_OPTIONS: dict[str, dict] = {
@@ -47,7 +50,13 @@ def small_options(key, **changes):
 
 def build_small(key, geometry=SMALL_GEOMETRY, precision="mixed", **changes):
     torch.manual_seed(0)
-    return ARCHITECTURES[key].build(geometry, small_options(key, **changes), precision)
+    network = ARCHITECTURES[key].build(geometry, small_options(key, **changes), precision)
+    return on(FAST, network)
+
+
+def on(engine, network):
+    set_engine(network, engine)
+    return network
 
 
 def random_image(geometry=SMALL_GEOMETRY):

@@ -1,6 +1,7 @@
 """The documented commands, as typed, on a real CT."""
 
 import json
+import re
 
 import nibabel as nib
 import numpy as np
@@ -30,22 +31,34 @@ def write_crops(source, folder):
 def test_swin_unetr_trains_predicts_and_is_scored(shared, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     monkeypatch.delenv("nnUNet_extTrainer")
+    monkeypatch.delenv("ORGANBENCH_ENGINE")
     source = shared / "data/totalsegmentator"
     write_crops(source, workspace / "nnUNet_raw" / DATASET)
     write_overrides(workspace / "small.toml", epochs=1)
     model = f"nnUNet_results/{DATASET}/nnUNetTrainerSwinUNETR__nnUNetPlans__3d_fullres_iso"
 
     run("organbench plan -d 901 --overrides small.toml")
-    run("nnUNetv2_train Dataset901_Test 3d_fullres_iso 0 -tr nnUNetTrainerSwinUNETR -device cpu")
+    trained = run(
+        "nnUNetv2_train Dataset901_Test 3d_fullres_iso 0 -tr nnUNetTrainerSwinUNETR -device cpu"
+    )
     run(
         ["organbench", "convert", "totalsegmentator", source / "per_structure", "OUT", "--cases", 1]
     )
-    run(
+    predicted = run(
         "nnUNetv2_predict -i OUT/images -o PRED -d 901 -c 3d_fullres_iso -f 0 "
         "-tr nnUNetTrainerSwinUNETR -device cpu"
     )
     run("organbench-evaluate OUT/labels PRED -o external --no-report")
     run(f"organbench-evaluate nnUNet_raw/{DATASET}/labelsTr {model} -o validation --no-report")
+
+    # Every part is right. Which of them are also fast enough depends on the machine.
+    said = r"Training engine: (data path|steps|layers) (on|off) \((?:passed|it is slower)"
+    states = dict(re.findall(said, trained.stdout))
+    record = json.loads((workspace / model / "fold_0/organbench.json").read_text())
+    assert len(states) == 3, trained.stdout
+    assert record["engine"] == [part for part, state in states.items() if state == "on"]
+    if "Prediction engine: layers on" in trained.stdout:
+        assert "Engine: layers on (passed the check" in predicted.stderr
 
     external = pd.read_csv("external/cases.csv").set_index("organ")
     assert list(external.index) == ["spleen", "right_kidney", "left_kidney", "liver"]

@@ -16,9 +16,10 @@ from nnunetv2.training.nnUNetTrainer.variants.loss.nnUNetTrainerCELoss import nn
 
 from nnunet_organbench import OrganBenchTrainer
 from nnunet_organbench.augmentation.loader import DeviceLoader
-from nnunet_organbench.engine import DATA, ENGINE
+from nnunet_organbench.engine.choice import DATA, ENGINE
 from nnunet_organbench.files import read_json
 from nnunet_organbench.networks.table import ARCHITECTURES
+from nnunet_organbench.training import steps
 from nnunet_organbench.training.record import read_record
 from tests.tiny import DATASET, make_trainer, replan
 
@@ -45,10 +46,10 @@ def replaced(trainer):
 @pytest.mark.parametrize(
     ("variables", "data", "steps"),
     [
-        ({}, "fast", "fast"),
-        ({DATA: "stock"}, "nnU-Net's own", "fast"),
-        ({ENGINE: "stock"}, "nnU-Net's own", "nnU-Net's own"),
-        ({ENGINE: "stock", DATA: "fast"}, "fast", "nnU-Net's own"),
+        ({}, "fast", "on"),
+        ({DATA: "stock"}, "nnU-Net's own", "on"),
+        ({ENGINE: "stock"}, "nnU-Net's own", "off"),
+        ({ENGINE: "stock", DATA: "fast"}, "fast", "off"),
     ],
 )
 def test_the_switches_choose_and_the_log_says_so(planned, monkeypatch, variables, data, steps):
@@ -59,7 +60,9 @@ def test_the_switches_choose_and_the_log_says_so(planned, monkeypatch, variables
     log = train(trainer)
 
     assert f"Data path: {data}" in log
-    assert f"Steps: {steps}" in log
+    assert re.search(f"Training engine: .*steps.* {steps} ", log)
+    recorded = read_record(Path(trainer.output_folder)).engine
+    assert ("data path" in recorded, "steps" in recorded) == (data == "fast", steps == "on")
     loader = DeviceLoader if data == "fast" else SingleThreadedAugmenter
     assert type(trainer.dataloader_train) is type(trainer.dataloader_val) is loader
     assert re.search(r"Waited for data: \d+\.\d\d s \n.* Time left: 0:00:00", log)
@@ -92,8 +95,7 @@ def test_the_log_counts_the_time_in_the_loaders_and_the_epochs_left(planned, mon
         return slowed
 
     monkeypatch.setattr(DeviceLoader, "__next__", taking(5, DeviceLoader.__next__))
-    monkeypatch.setattr(nnUNetTrainer, "train_step", taking(1000, nnUNetTrainer.train_step))
-    monkeypatch.setattr("nnunet_organbench.training.conditions._foreign", lambda method: False)
+    monkeypatch.setattr(steps, "train_step", taking(1000, steps.train_step))
     trainer = make_trainer()
     trainer.run_training()
 
@@ -133,7 +135,7 @@ def test_a_transform_of_the_users_runs_on_nnunets_path(planned):
 
     trainer = users_trainer(planned, get_training_transforms=staticmethod(get_training_transforms))
 
-    assert "nnU-Net's own, with 0 workers, as the transforms include Noting." in train(trainer)
+    assert "nnU-Net's own, with 0 workers (the transforms include Noting)." in train(trainer)
     assert type(trainer.dataloader_train) is SingleThreadedAugmenter
     assert len(seen) >= 4
     assert replaced(trainer) == ["get_training_transforms"]
@@ -152,14 +154,14 @@ def test_a_subclass_that_handles_loaders_and_steps_gets_nnunets(planned):
 
     log = train(users_trainer(planned, get_dataloaders=get_dataloaders, train_step=train_step))
 
-    assert "as Mine replaces get_dataloaders." in log
-    assert "as Mine replaces train_step." in log
+    assert "data path off (Mine replaces get_dataloaders)." in log
+    assert "steps off (Mine replaces train_step)." in log
 
 
 def test_one_of_nnunets_variants_mixed_in_counts_as_a_change(planned):
     trainer = users_trainer(planned, nnUNetTrainerCELoss)
 
-    assert "as Mine replaces _build_loss." in train(trainer)
+    assert "steps off (Mine replaces _build_loss)." in train(trainer)
     assert isinstance(trainer.loss.loss, torch.nn.CrossEntropyLoss)
     assert replaced(trainer) == ["_build_loss"]
 

@@ -17,6 +17,7 @@ from nnunetv2.utilities.label_handling.label_handling import LabelManager
 from torch.nn.parallel import DistributedDataParallel
 
 from nnunet_organbench import predict
+from nnunet_organbench.engine.parts import STOCK
 from nnunet_organbench.inference.export import Export
 from nnunet_organbench.inference.summary import write_summary
 from nnunet_organbench.training.record import validated_checkpoint
@@ -50,8 +51,8 @@ def test_the_files_are_nnunets(planned, monkeypatch):
     nnUNetTrainer.perform_actual_validation(trainer, True)
     stock = folder.rename(planned / "stock")
 
-    for engine, share in (("fast", 0.98), ("stock", 0.999)):
-        monkeypatch.setenv("ORGANBENCH_ENGINE", engine)
+    for engine, share in ((trainer.prediction_engine, 0.98), (STOCK, 0.999)):
+        trainer.prediction_engine = engine
         trainer.perform_actual_validation(True)
 
         assert visible(folder) == visible(stock) | {"organbench.json"}

@@ -26,16 +26,6 @@ class Fetched:
         return float(np.asarray(self))
 
 
-class Unawaited(Tensor):
-    """A tensor whose `.cpu().numpy()` is a `Fetched`. That is how nnU-Net's step ends."""
-
-    def cpu(self, *_: Any, **__: Any) -> "Unawaited":
-        return self
-
-    def numpy(self, **_: Any) -> Any:
-        return Fetched(self.as_subclass(Tensor))
-
-
 def arrived(outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return an epoch's step outputs with an array in place of every `Fetched`."""
     return [

@@ -7,12 +7,13 @@ import pytest
 import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
-from nnunet_organbench.engine import ENGINE
+from nnunet_organbench.engine.choice import ENGINE
+from nnunet_organbench.training.fetched import Fetched, arrived
 from nnunet_organbench.training.loss import DiceCrossEntropy
 from nnunet_organbench.training.optimizer import fused
-from nnunet_organbench.training.unawaited import Fetched, arrived
 from tests.augmentation.loaders import DEVICE
 from tests.augmentation.waiting import never_waiting
+from tests.networks.small import FAST, on
 from tests.tiny import make_trainer
 
 
@@ -25,7 +26,7 @@ def trainer_on(engine, monkeypatch, device=DEVICE, supervised=True):
     trainer.grad_scaler = torch.amp.GradScaler(device.type)  # nnU-Net has one on CUDA alone
     torch.manual_seed(0)
     trainer.initialize()
-    monkeypatch.setenv(ENGINE, "fast")
+    on(FAST, trainer.network)
     return trainer
 
 
@@ -119,17 +120,3 @@ def test_fused_sgd_takes_and_skips_the_steps_that_plain_sgd_does(overflows):
         with fused(ours[1]):
             step(*ours, slope)
         torch.testing.assert_close(ours[0], plain[0])
-
-
-@pytest.mark.parametrize(
-    ("engine", "asked", "compiled"),
-    [("fast", None, False), ("fast", "true", True), ("stock", None, True), (None, None, True)],
-)
-def test_the_fast_engine_compiles_only_on_request(planned, monkeypatch, engine, asked, compiled):
-    trainer = make_trainer()
-    trainer.device = torch.device("cuda")
-    monkeypatch.setattr("nnunet_organbench.engine.MATCHED_ON", ("cpu",))
-    for name, value in ((ENGINE, engine), ("nnUNet_compile", asked)):
-        monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
-
-    assert trainer._do_i_compile() == compiled

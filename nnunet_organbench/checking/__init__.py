@@ -1,0 +1,1 @@
+"""The self-check: each fast part against stock code, on the device that is to run it."""

@@ -1,0 +1,1 @@
+"""Choosing, on each machine, between our fast code and nnU-Net's and torch's own."""
