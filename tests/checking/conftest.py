@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from nnunet_organbench.checking import child
 from nnunet_organbench.engine.cache import CACHE
@@ -22,4 +23,9 @@ def in_this_process(monkeypatch, workspace):
     rehearsal._write_cases.cache_clear()
     accept_any_speed(monkeypatch)
     monkeypatch.setattr(child, "_fail_before_memory_is_gone", lambda: None)
-    monkeypatch.setattr(Checker, "_ask", lambda _, trial: child.answer(trial)[0])
+
+    def ask(_, trial):
+        with torch.random.fork_rng(devices=[]):
+            return child.answer(trial)[0]
+
+    monkeypatch.setattr(Checker, "_ask", ask)
