@@ -40,12 +40,14 @@ def check_options(
     *,
     models: Collection[str] | None = None,
     cases: Collection[str] | None = None,
+    organs: Collection[str] | None = None,
     cohorts: Collection[str] = (_ONLY,),
     reference_model: str | None = None,
     report: bool = True,
     case_table: PathLike | None = None,
     costs: Costs | None = None,
     seed: int = 0,
+    margin: Mapping[str, float] | None = None,
 ) -> None:
     """Raise, before any scoring, the `InputError` that these options would raise after it.
 
@@ -81,6 +83,7 @@ def write_cohorts(
     case_table: PathLike | None = None,
     costs: Costs | None = None,
     seed: int = 0,
+    margin: Mapping[str, float] | None = None,
 ) -> dict[str, Results]:
     """Analyse each cohort, and write its tables in `out/NAME/` under one report.
 
@@ -190,7 +193,7 @@ def _cohort_record(results: Results) -> dict[str, Any]:
     return {
         "settings": dict(scores.settings),
         "inputs": dict(scores.inputs),
-        "cross_validated": results.grid.cross_validated,
+        "cross_validated": results.cube.cross_validated,
         "untested": results.untested,
         "findings": list(scores.findings),
         "findings_in_scores": list(results.findings[len(scores.findings) :]),

@@ -57,11 +57,11 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
     from nnunet_organbench.wording import count
 
     console = Console(markup=False, highlight=False, emoji=False)
-    grid = results.grid
-    counts = ", ".join(map(count, grid.shape, ("model", "case", "organ")))
-    kind = " (cross-validated)" if grid.cross_validated else ""
+    cube = results.cube
+    counts = ", ".join(map(count, cube.shape, ("model", "case", "organ")))
+    kind = " (cross-validated)" if cube.cross_validated else ""
     console.print(f"{title}{': ' if title else ''}{counts}{kind}", style="bold")
-    if len(grid.models) == 1:
+    if len(cube.models) == 1:
         console.print(_one_model(results))
     else:
         console.print(_leaders(results))
@@ -71,8 +71,8 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
             or "* The leader beats every other model (two-sided Wilcoxon, Holm over all pairs). "
             "(+N) It does not beat N of them; that does not make them equal."
         )
-    if grid.tolerance_text:
-        console.print(f"NSD is at {grid.tolerance_text}.", results.penalty or "")
+    if cube.tolerance_text:
+        console.print(f"NSD is at {cube.tolerance_text}.", results.penalty or "")
     for finding in results.findings:
         console.print(f"WARNING: {finding}", style="bold red", soft_wrap=True)
     for note in results.scores.notes:
@@ -92,7 +92,7 @@ def _table(first: str, *others: str, justify: Any = "right") -> "Table":
 
 
 def _one_model(results: "Results") -> "Table":
-    (model,) = results.grid.models
+    (model,) = results.cube.models
     return _means(results, "organ", {organ: (model, organ) for organ in results.summary["organ"]})
 
 
@@ -106,8 +106,8 @@ def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) ->
     """Tabulate the headline means for each named (model, organ)."""
     from nnunet_organbench.wording import heading, score
 
-    metrics = results.grid.headline
-    counts = ["n", "missed", "spurious"] if results.grid.has("status") else ["n"]
+    metrics = results.cube.headline
+    counts = ["n", "missed", "spurious"] if results.cube.has("status") else ["n"]
     summary = results.summary.set_index(["model", "organ", "metric"]).to_dict("index")
     table = _table(corner, *map(heading, metrics), *counts)
     for name, key in rows.items():
@@ -121,7 +121,7 @@ def _leaders(results: "Results") -> "Table":
     from nnunet_organbench.stats.verdicts import BEHIND
     from nnunet_organbench.wording import EMPTY, heading, score
 
-    metrics = {metric.column: metric for metric in results.grid.headline}
+    metrics = {metric.column: metric for metric in results.cube.headline}
     cells = {}
     for (organ, column), rows in results.verdicts.groupby(["organ", "metric"], sort=False):
         unbeaten = (rows["verdict"] != BEHIND).sum() - 1

@@ -51,7 +51,7 @@ def counts(row: Row) -> str:
 def answers(results: Results) -> dict[tuple[str, str], Answer]:
     """Return the answer for each (organ, metric) with a score."""
     summary, winner = summary_rows(results), results.ranked_models[0]
-    needed = fewest_cases(len(results.grid.models))
+    needed = fewest_cases(len(results.cube.models))
     found = {}
     for (organ, column), (best, *others) in verdict_rows(results).items():
         metric = METRICS[column]
@@ -71,7 +71,7 @@ def answers(results: Results) -> dict[tuple[str, str], Answer]:
             value=with_unit(best["mean"], metric),
             counts=counts(summary[best["model"], organ, column]),
             rivals={verdict: models for verdict, models in rivals.items() if models},
-            beats_all=0 < behind == len(results.grid.models) - 1,
+            beats_all=0 < behind == len(results.cube.models) - 1,
             too_few=bool(tested) and not behind and all((r["n"] or 0) < needed for r in tested),
             winner=next(
                 (r["verdict"] for r in others if r["model"] == winner and winner not in leaders),
@@ -83,9 +83,9 @@ def answers(results: Results) -> dict[tuple[str, str], Answer]:
 
 def headline(results: Results, found: dict[tuple[str, str], Answer]) -> Iterator[str]:
     """Yield the sentences above the answer's table."""
-    first, winner = results.grid.headline[0], results.ranked_models[0]
+    first, winner = results.cube.headline[0], results.ranked_models[0]
     best = found[OVERALL, first.column]
-    if len(results.grid.models) == 1:
+    if len(results.cube.models) == 1:
         yield f"{winner} has a mean {first.label} of {best.value} over all organs."
         return
     verb = "has" if len(best.leaders) == 1 else "share"
@@ -116,7 +116,7 @@ def headline(results: Results, found: dict[tuple[str, str], Answer]) -> Iterator
         text += f" The test puts {winner} behind in none of them."
     yield text
     if few := sum(answer.too_few for answer in organs.values()):
-        models = len(results.grid.models)
+        models = len(results.cube.models)
         yield (
             f"With {models} models the test needs about {fewest_cases(models)} cases to separate "
             f"any pair; {few} of the comparisons had fewer."
@@ -125,11 +125,11 @@ def headline(results: Results, found: dict[tuple[str, str], Answer]) -> Iterator
 
 def chooser_data(results: Results, costs: pd.DataFrame | None) -> dict[str, Any] | None:
     """Return what `chooser.js` needs, as lists so that no name is ever a key."""
-    grid, models = results.grid, results.ranked_models
+    cube, models = results.cube, results.ranked_models
     tasks = [
         {"id": name, "metric": column, "label": label}
         for name, (column, label) in _TASKS.items()
-        if grid.has(column)
+        if cube.has(column)
     ]
     if len(models) < 2 or not tasks:
         return None
@@ -143,12 +143,12 @@ def chooser_data(results: Results, costs: pd.DataFrame | None) -> dict[str, Any]
             "mean": _lists(results.by_organ(column)),
             "missed": _lists(results.by_organ(column, "missed")),
             "behind": [
-                [verdicts.get((column, o, m)) == BEHIND for m in models] for o in grid.organs
+                [verdicts.get((column, o, m)) == BEHIND for m in models] for o in cube.organs
             ],
         }
     return {
         "models": models,
-        "organs": grid.organs,
+        "organs": cube.organs,
         "tasks": tasks,
         "metrics": metrics,
         "tested": not results.untested,

@@ -33,7 +33,7 @@ def organ_spread(results: Results, metric: Metric) -> pd.Series:
 
 def differences(results: Results) -> Iterator[Block]:
     """Yield the spread per organ, the top-1 and top-3 counts and the HD95 tiers."""
-    metrics = results.grid.headline
+    metrics = results.cube.headline
     spread = pd.DataFrame({m.column: organ_spread(results, m) for m in metrics})
     widest = organ_spread(results, metrics[0])
     if len(widest) > 1:
@@ -42,7 +42,7 @@ def differences(results: Results) -> Iterator[Block]:
             f"({score(widest.iloc[0], metrics[0])}) and least on {widest.index[-1]} "
             f"({score(widest.iloc[-1], metrics[0])})."
         )
-    if results.grid.has("hd95_mm"):
+    if results.cube.has("hd95_mm"):
         means = results.by_organ("hd95_mm").loc[OVERALL]
         groups = [
             f"{listing(tier)} (up to {means[tier[-1]]:.2f} mm)" for tier in rankings.tiers(means)
@@ -53,7 +53,7 @@ def differences(results: Results) -> Iterator[Block]:
             "the means and are not tested."
         )
     places = [results.by_organ(m.column, "rank").drop(OVERALL) for m in metrics]
-    tops = (1, 3) if len(results.grid.models) > 3 else (1,)
+    tops = (1, 3) if len(results.cube.models) > 3 else (1,)
     yield Table(
         "top-counts",
         f"Top-1{' and top-3' * (3 in tops)} counts",
@@ -76,11 +76,11 @@ def differences(results: Results) -> Iterator[Block]:
 
 def sensitivity(results: Results) -> Iterator[Block]:
     """Yield whether the ranking moves with the NSD tolerance or the missed-organ rule."""
-    grid = results.grid
-    sweep, rules = rankings.tolerance_means(grid), rankings.missed_rule_means(grid)
+    cube = results.cube
+    sweep, rules = rankings.tolerance_means(cube), rankings.missed_rule_means(cube)
     if len(sweep) > 1:
         yield from _variants(results, sweep, METRICS["nsd"], "tolerance", "the NSD tolerance")
-    if rules and grid.missed.any():
+    if rules and cube.missed.any():
         yield from _variants(results, rules, METRICS["hd95_mm"], "missed", "the missed-organ rule")
     elif rules:
         yield "No model missed an organ, so the missed-organ rule moves nothing."
@@ -89,21 +89,21 @@ def sensitivity(results: Results) -> Iterator[Block]:
 def _variants(
     results: Results, variants: dict[str, np.ndarray], metric: Metric, name: str, what: str
 ) -> Iterator[Block]:
-    grid = results.grid
+    cube = results.cube
     order, leader = rankings.moved(variants, metric)
     overall = "The overall leader changes" if leader[-1] else "The overall order does not change"
     if order[-1] and not leader[-1]:
         overall = "The overall leader stays, but the order behind it changes"
-    organs = np.array(grid.organs)[leader[:-1]]
-    if len(grid.models) > 1:
+    organs = np.array(cube.organs)[leader[:-1]]
+    if len(cube.models) > 1:
         yield (
             f"{overall} with {what} ({metric.label}). The leader changes for {len(organs)} of "
-            f"{count(len(grid.organs), 'organ')}{': ' if len(organs) else ''}{listing(organs)}."
+            f"{count(len(cube.organs), 'organ')}{': ' if len(organs) else ''}{listing(organs)}."
         )
     columns = [(means[:, -1], ranks(means[:, -1], metric)) for means in variants.values()]
     rows = {
         model: [Cell(score(mean[i], metric), f"rank {decimal(r[i], 0)}") for mean, r in columns]
-        for i, model in enumerate(grid.models)
+        for i, model in enumerate(cube.models)
     }
     yield Table(
         f"sensitivity-{name}",
@@ -119,22 +119,22 @@ def worst_cases(results: Results) -> Iterator[Table]:
 
     A stray island hardly moves Dice, so the worst cases on HD95 are often others.
     """
-    first, *others = results.grid.headline
+    first, *others = results.cube.headline
     yield _worst_cases(results, first, "worst-cases")
     if (hd95 := METRICS["hd95_mm"]) in others:
         yield replace(_worst_cases(results, hd95, "worst-cases-hd95_mm"), folded=True)
 
 
 def _worst_cases(results: Results, metric: Metric, name: str) -> Table:
-    grid = results.grid
-    values, merit = rankings.worst_cases(grid, metric)
-    order = [grid.models.index(model) for model in results.ranked_models]
+    cube = results.cube
+    values, merit = rankings.worst_cases(cube, metric)
+    order = [cube.models.index(model) for model in results.ranked_models]
     rows = [
         [
-            *(organ, grid.cases[c]),
-            *("missed" if grid.missed[m, c, o] else score(values[m, c, o], metric) for m in order),
+            *(organ, cube.cases[c]),
+            *("missed" if cube.missed[m, c, o] else score(values[m, c, o], metric) for m in order),
         ]
-        for o, organ in enumerate(grid.organs)
+        for o, organ in enumerate(cube.organs)
         for c in np.argsort(merit[:, o], kind="stable")[:_WORST]
         if not np.isnan(merit[c, o])
     ]
@@ -167,7 +167,7 @@ def subgroups(results: Results) -> Iterator[Table]:
             ["Metric", str(variable), *results.ranked_models],
             [
                 [heading(m), level, *(cells[m.column, level, x] for x in results.ranked_models)]
-                for m in results.grid.headline
+                for m in results.cube.headline
                 for level in table["level"].unique()
             ],
             labels=2,
@@ -178,7 +178,7 @@ def subgroups(results: Results) -> Iterator[Table]:
 def efficiency(results: Results, costs: pd.DataFrame) -> Iterator[Block]:
     """Yield the table of costs, and how size goes with the first metric."""
     costs = costs.reindex(results.ranked_models)
-    metric = results.grid.headline[0]
+    metric = results.cube.headline[0]
     means = results.by_organ(metric.column).loc[OVERALL]
     if "parameters" in costs:
         pearson, spearman = rankings.size_correlations(means, costs["parameters"])
@@ -213,13 +213,13 @@ def efficiency(results: Results, costs: pd.DataFrame) -> Iterator[Block]:
 def agreement(cohorts: Mapping[str, Results]) -> Iterator[Block]:
     """Yield, for each pair of cohorts, how far they rank their common models alike."""
     for number, ((a, first), (b, second)) in enumerate(combinations(cohorts.items(), 2), 1):
-        models = [model for model in first.ranked_models if model in second.grid.models]
-        metrics = [metric for metric in first.grid.headline if metric in second.grid.headline]
+        models = [model for model in first.ranked_models if model in second.cube.models]
+        metrics = [metric for metric in first.cube.headline if metric in second.cube.headline]
         if not (models and metrics):
             yield f"{a} and {b} share no model or no metric, so their rankings are not compared."
             continue
         means = {m: [r.by_organ(m.column)[models] for r in (first, second)] for m in metrics}
-        organs = [organ for organ in first.grid.organs if organ in second.grid.organs]
+        organs = [organ for organ in first.cube.organs if organ in second.cube.organs]
         rho = {
             organ: [
                 decimal(rankings.correlation(x.loc[organ], y.loc[organ], "spearman"), 2)

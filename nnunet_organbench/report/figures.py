@@ -30,9 +30,9 @@ _SIZE_TIERS = {"Large, 100 mL up": 100, "Medium, 20 to 100 mL": 20, "Small, unde
 
 def heat_map(results: Results) -> Iterator[Picture]:
     """Yield the first metric by organ and model, organs from large to small."""
-    metric = results.grid.headline[0]
-    by_size = list(organ_volumes(results.grid))
-    organs = [*dict.fromkeys([*by_size, *results.grid.organs]), OVERALL]
+    metric = results.cube.headline[0]
+    by_size = list(organ_volumes(results.cube))
+    organs = [*dict.fromkeys([*by_size, *results.cube.organs]), OVERALL]
     means = results.by_organ(metric.column).loc[organs]
     column_width = max(0.42, text_height(means, 24))
     figure = new_figure(
@@ -66,7 +66,7 @@ def heat_map(results: Results) -> Iterator[Picture]:
 
 def volumes(results: Results) -> Iterator[Picture]:
     """Yield the reference's organ volumes."""
-    table = organ_volumes(results.grid)
+    table = organ_volumes(results.cube)
     if table.empty:
         return
     figure = new_figure(0.7 + text_height(list(table)) * table.shape[1])
@@ -86,8 +86,8 @@ def volumes(results: Results) -> Iterator[Picture]:
 
 def hd95_by_size(results: Results) -> Iterator[Picture]:
     """Yield each model's HD95 on large, medium and small organs."""
-    medians = organ_volumes(results.grid).median()
-    if medians.empty or not results.grid.has("hd95_mm"):
+    medians = organ_volumes(results.cube).median()
+    if medians.empty or not results.cube.has("hd95_mm"):
         return
     tier = medians.map(lambda ml: next(name for name, least in _SIZE_TIERS.items() if ml >= least))
     tiers = {name: list(organs.index) for name, organs in tier.groupby(tier, sort=False)}
@@ -98,14 +98,14 @@ def hd95_by_size(results: Results) -> Iterator[Picture]:
     for axes, (name, organs) in zip(panels, tiers.items(), strict=True):
         means = results.by_organ("hd95_mm").loc[organs].mean()
         axes.barh(rows, means, 0.65, color=BLUE, label="as scored")
-        if results.grid.missed.any():
+        if results.cube.missed.any():
             found = results.by_organ("hd95_mm", "mean_found").loc[organs].mean()
             axes.plot(found, rows, "D", color="white", mec="black", ms=4, label="found organs only")
         axes.set(title=f"{name}\n{count(len(organs), 'organ')}", xlabel="HD95 (mm)")
         axes.grid(axis="x")
     panels[0].set_yticks(rows, map(wrapped, models))
     panels[0].invert_yaxis()
-    if results.grid.missed.any():
+    if results.cube.missed.any():
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     caption = "Mean of the organ means, with organs grouped by their median reference volume."
     yield finish(figure, "hd95-by-size", "HD95 by organ size", caption)
@@ -113,9 +113,9 @@ def hd95_by_size(results: Results) -> Iterator[Picture]:
 
 def dice_against_hd95(results: Results) -> Iterator[Picture]:
     """Yield the two metrics against each other where the models' Dice differs most."""
-    if not (results.grid.has("dice") and results.grid.has("hd95_mm")):
+    if not (results.cube.has("dice") and results.cube.has("hd95_mm")):
         return
-    organs = list(organ_spread(results, results.grid.headline[0]).index[:4])
+    organs = list(organ_spread(results, results.cube.headline[0]).index[:4])
     dice, hd95 = results.by_organ("dice"), results.by_organ("hd95_mm")
     ends = {m: [results.by_organ(m, e) for e in ("ci_low", "ci_high")] for m in ("dice", "hd95_mm")}
     columns, rows = min(len(organs), 2), (len(organs) + 1) // 2
@@ -144,7 +144,7 @@ def score_against_parameters(results: Results, costs: pd.DataFrame) -> Iterator[
     sizes = costs.reindex(results.ranked_models).get("parameters")
     if sizes is None or sizes.count() < 2:
         return
-    metric = results.grid.headline[0]
+    metric = results.cube.headline[0]
     figure = new_figure(2.8 + _legend_height(results))
     axes = figure.subplots()
     for number, (model, mean) in enumerate(results.by_organ(metric.column).loc[OVERALL].items()):
@@ -164,12 +164,12 @@ def _plain_log(axis: Axis) -> None:
 
 
 def _legend_columns(results: Results) -> int:
-    longest = min(max(map(len, results.grid.models)), 34)
+    longest = min(max(map(len, results.cube.models)), 34)
     return min(5, int(WIDTH / (0.6 + 0.075 * longest)))
 
 
 def _legend_height(results: Results) -> float:
-    models = results.grid.models
+    models = results.cube.models
     return 0.2 + text_height(models) * -(-len(models) // _legend_columns(results))
 
 

@@ -22,27 +22,27 @@ _CONVENTIONS = {
 def methods(results: Results) -> Iterator[str]:
     """Yield the paragraph, then the notes that a reader needs beside it."""
     yield " ".join([*_scoring(results), *_statistics(results)])
-    grid = results.grid
-    tolerance, finest = grid.values("tolerance_mm"), grid.values("finest_spacing_mm")
+    cube = results.cube
+    tolerance, finest = cube.values("tolerance_mm"), cube.values("finest_spacing_mm")
     if coarse := (tolerance < finest * (1 - 1e-4)).any(axis=(0, 2)).sum():
         yield (
-            f"In {coarse} of {count(len(grid.cases), 'case')} the NSD tolerance is below the "
+            f"In {coarse} of {count(len(cube.cases), 'case')} the NSD tolerance is below the "
             "finest voxel edge, so NSD there measures only exact overlap of the surfaces."
         )
     yield from results.scores.notes
 
 
 def _scoring(results: Results) -> Iterator[str]:
-    grid, settings = results.grid, results.scores.settings
-    models, cases, organs = map(count, grid.shape, ("model", "case", "organ"))
-    metrics = listing(metric.label for metric in grid.metrics)
+    cube, settings = results.cube, results.scores.settings
+    models, cases, organs = map(count, cube.shape, ("model", "case", "organ"))
+    metrics = listing(metric.label for metric in cube.metrics)
     yield f"We assessed {models} on {cases} and {organs} by {metrics}."
     if settings.get("convention") in _CONVENTIONS:
         yield f"Surface metrics used {_CONVENTIONS[settings['convention']]}."
     else:
         yield "The scores were read from tables that do not record how each metric was defined."
     by_tolerance: dict[float, list[str]] = {}
-    for organ, values in zip(grid.organs, grid.values("tolerance_mm").T, strict=True):
+    for organ, values in zip(cube.organs, cube.values("tolerance_mm").T, strict=True):
         for mm in np.unique(values[~np.isnan(values)]):
             by_tolerance.setdefault(mm, []).append(organ)
     if len(by_tolerance) == 1:
@@ -65,9 +65,9 @@ def _scoring(results: Results) -> Iterator[str]:
 
 
 def _statistics(results: Results) -> Iterator[str]:
-    grid = results.grid
-    if grid.cross_validated:
-        folds = len(np.unique(grid.folds[~np.isnan(grid.folds)]))
+    cube = results.cube
+    if cube.cross_validated:
+        folds = len(np.unique(cube.folds[~np.isnan(cube.folds)]))
         yield (
             "Scores were averaged over cases within each organ and cross-validation fold, then "
             f"over {count(folds, 'fold')}; overall scores are means of the organ means. They "
@@ -83,7 +83,7 @@ def _statistics(results: Results) -> Iterator[str]:
     if not results.untested:
         reference = results.reference_model or "the model with the best overall mean"
         yield (
-            f"Models were compared on {listing(m.label for m in grid.headline)} by two-sided "
+            f"Models were compared on {listing(m.label for m in cube.headline)} by two-sided "
             "Wilcoxon signed-rank tests on the cases whose reference has the organ, and on each "
             "case's mean over those organs, with zero differences dropped. P-values were "
             f"Holm-corrected over all pairs of models within each organ and metric, at {ALPHA}, "

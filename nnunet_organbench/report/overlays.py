@@ -47,7 +47,7 @@ _VIEW = "Axial, seen from the feet: the patient's right is on the left, anterior
 
 @dataclass(frozen=True)
 class _Wanted:
-    """An organ of a case, both by their place in the grid, and the name of its figure."""
+    """An organ of a case, both by their place in the cube, and the name of its figure."""
 
     case: int
     organ: int
@@ -68,14 +68,14 @@ class _Slice:
 
 def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> list[Picture]:
     """Draw an overview, the best case of the hardest organ, and the hard organs' worst cases."""
-    grid = results.grid
-    _, merit = worst_cases(grid, grid.headline[0])
+    cube = results.cube
+    _, merit = worst_cases(cube, cube.headline[0])
     organs = [o for o in np.argsort(missing.mean(merit, 0)) if not np.isnan(merit[:, o]).all()]
     if not organs:
         return []
     wanted = []
     for o in organs[:MAX_ORGANS]:
-        slug = re.sub(r"[^a-z0-9]+", "-", grid.organs[o].lower())[:40].strip("-")
+        slug = re.sub(r"[^a-z0-9]+", "-", cube.organs[o].lower())[:40].strip("-")
         name = f"worst-{o + 1}-{slug}".strip("-")
         wanted.append(_Wanted(int(np.nanargmin(merit[:, o])), o, name))
     best = _Wanted(int(np.nanargmax(merit[:, organs[0]])), organs[0], "best", is_worst=False)
@@ -86,7 +86,7 @@ def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> list[Pic
     found = for_each(cut, cases, "Reading overlays", workers=min(usable_cores(), _MAX_READERS))
     slices = {key: each for of_case in found for key, each in of_case.items()}
     with house_style(), progress("Drawing overlays", len(slices)) as advance:
-        pictures = [_overview(read_case(grid.cases[best.case]), grid.organs, grid.cases[best.case])]
+        pictures = [_overview(read_case(cube.cases[best.case]), cube.organs, cube.cases[best.case])]
         for each in filter(slices.__contains__, wanted):
             pictures.append(_under_models(each, slices[each], results, folded=len(pictures) > 2))
             advance(1)
@@ -97,12 +97,12 @@ def _cut_slices(
     results: Results, read_case: Callable[[str], CaseMaps], wanted: list[_Wanted], case: int
 ) -> dict[_Wanted, _Slice]:
     """Read each of a case's files once, for all the organs that are wanted from it."""
-    maps = read_case(results.grid.cases[case])
+    maps = read_case(results.cube.cases[case])
     reference = maps.masks(None)
     predictions = {model: maps.masks(model) for model in results.ranked_models}
     planes = {}
     for each in (each for each in wanted if each.case == case):
-        organ = results.grid.organs[each.organ]
+        organ = results.cube.organs[each.organ]
         truth = reference(organ)
         interest = _areas(truth)
         if not (held := np.flatnonzero(interest)).size:
@@ -133,8 +133,8 @@ def _areas(mask: np.ndarray) -> np.ndarray:
 
 
 def _under_models(wanted: _Wanted, cut: _Slice, results: Results, *, folded: bool) -> Picture:
-    grid = results.grid
-    scores = {m: grid.values(m.column)[:, wanted.case, wanted.organ] for m in grid.headline[:2]}
+    cube = results.cube
+    scores = {m: cube.values(m.column)[:, wanted.case, wanted.organ] for m in cube.headline[:2]}
     x_mm, y_mm, _ = cut.spacing_mm
     columns = min(len(cut.masks), _COLUMNS)
     rows = -(-len(cut.masks) // columns)
@@ -158,14 +158,14 @@ def _under_models(wanted: _Wanted, cut: _Slice, results: Results, *, folded: boo
         _show(axes, filled, "auto", extent=(left, right, bottom, top))
         lines = LineCollection([corner + line for line in outline], colors=SKY, linewidths=1)
         axes.add_collection(lines, autolim=False)
-        number = grid.models.index(model)
+        number = cube.models.index(model)
         value = "\n".join(f"{m.label} {with_unit(of[number], m)}" for m, of in scores.items())
-        value = "missed\n" if grid.missed[number, wanted.case, wanted.organ] else value
+        value = "missed\n" if cube.missed[number, wanted.case, wanted.organ] else value
         label = f"{wrapped(model, 20)}\n{value}"
         axes.text((left + right) / 2, top + 0.04, label, size=7, ha="center", va="bottom")
     title = (
-        f"{'Worst' if wanted.is_worst else 'Best'} case of {grid.organs[wanted.organ]}: "
-        f"{grid.cases[wanted.case]}"
+        f"{'Worst' if wanted.is_worst else 'Best'} case of {cube.organs[wanted.organ]}: "
+        f"{cube.cases[wanted.case]}"
     )
     why = "the models' errors are" if wanted.is_worst else "it is"
     caption = (

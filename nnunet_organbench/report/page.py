@@ -57,7 +57,7 @@ def render(
                 chooser_data(r, costs),
                 _sections(r, costs, overlays[name]),
             )
-            for name, r in sorted(results.items(), key=lambda item: item[1].grid.cross_validated)
+            for name, r in sorted(results.items(), key=lambda item: item[1].cube.cross_validated)
         ]
     agreement = list(descriptions.agreement(results))
     files = dict(_files("", agreement))
@@ -97,7 +97,7 @@ def findings(results: Mapping[str, Results]) -> list[str]:
 def _sections(
     results: Results, costs: pd.DataFrame | None, overlays: list[Picture]
 ) -> list[Section]:
-    tables, several = ScoreTables(results), len(results.grid.models) > 1
+    tables, several = ScoreTables(results), len(results.cube.models) > 1
     # Each part is made only as it is reached.
     parts: dict[str, list[Iterable[Block]]] = {
         "Overall": [tables.overall()],
@@ -137,7 +137,7 @@ def _sections(
 def _overlays(results: Results, pictures: list[Picture]) -> Iterator[Block]:
     if not (pictures or results.scores.read_case):
         yield "Slice overlays need the label maps, which saved scores do not hold."
-    elif len(results.grid.organs) > MAX_ORGANS:
+    elif len(results.cube.organs) > MAX_ORGANS:
         yield f"Slices are shown for the {MAX_ORGANS} organs with the worst means."
     yield from pictures
 

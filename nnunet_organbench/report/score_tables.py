@@ -33,8 +33,8 @@ class ScoreTables:
     """Builds one cohort's tables from its summary and verdicts."""
 
     def __init__(self, results: Results) -> None:
-        self.results, self.grid, self.models = results, results.grid, results.ranked_models
-        self.organs = [*self.grid.organs, OVERALL]
+        self.results, self.cube, self.models = results, results.cube, results.ranked_models
+        self.organs = [*self.cube.organs, OVERALL]
         self.summary, self.verdicts = summary_rows(results), verdict_rows(results)
         self.bold = "" if results.untested else _BOLD
         self.shortlist = {
@@ -48,26 +48,26 @@ class ScoreTables:
         """Yield the overall means: the headline metrics, then the others."""
         spreads = sorted(set(self.results.summary["sd_over"]), reverse=True)
         caption = f"Mean of the organ means ± SD over {' or, with one fold, '.join(spreads)}."
-        if not self.grid.cross_validated:
+        if not self.cube.cross_validated:
             caption += " Under it, the 95% bootstrap interval of the mean."
         caption += " n counts cases; missed and spurious count organs."
-        others = [metric for metric in self.grid.metrics if metric not in self.grid.headline]
-        yield self._overall("overall", "Overall scores", caption + self.bold, self.grid.headline)
+        others = [metric for metric in self.cube.metrics if metric not in self.cube.headline]
+        yield self._overall("overall", "Overall scores", caption + self.bold, self.cube.headline)
         if others:
             yield self._overall("overall-other", "Other overall scores", caption, others)
 
     def per_organ(self) -> Iterator[Table]:
         """Yield each headline metric by organ and model."""
-        for metric in self.grid.headline:
+        for metric in self.cube.headline:
             caption = "Means, with the cases scored and any missed or spurious organs."
-            if metric.unit and self.grid.missed.any():
+            if metric.unit and self.cube.missed.any():
                 caption += " Where an organ was missed, also the mean over found organs alone."
             title = f"{heading(metric)} by organ"
             yield self._matrix("organ", title, caption + self.bold, metric, self._mean, False)
 
     def failures(self) -> Iterator[Table]:
         """Yield the failure rates and the bad tail of each headline metric."""
-        for metric in self.grid.headline:
+        for metric in self.cube.headline:
             if metric.column == "dice":
                 yield self._matrix(
                     "failures",
@@ -92,19 +92,19 @@ class ScoreTables:
             "given for comparison with the literature: when its reference is picked from the same "
             "data, it finds gaps between identical models far more often than 5% of the time."
         )
-        for metric in self.grid.headline:
+        for metric in self.cube.headline:
             yield self._evidence(metric, [OVERALL], "all-pairs", "overall")
-        for metric in self.grid.headline:
-            yield self._evidence(metric, self.grid.organs, "all-pairs-organ", "by organ")
-        for metric in self.grid.headline:
+        for metric in self.cube.headline:
+            yield self._evidence(metric, self.cube.organs, "all-pairs-organ", "by organ")
+        for metric in self.cube.headline:
             caption = "Rank of the mean, and its 95% bootstrap interval. Not a test."
             yield self._matrix("ranks", f"Ranks on {metric.label}", caption, metric, _rank, True)
-        for metric in self.grid.headline:
+        for metric in self.cube.headline:
             yield self._published(metric)
 
     def _overall(self, name: str, title: str, caption: str, metrics: list[Metric]) -> Table:
-        tallies = ["n", "missed", "spurious"] if self.grid.has("status") else ["n"]
-        found = [m for m in metrics if m.column == "hd95_mm" and self.grid.missed.any()]
+        tallies = ["n", "missed", "spurious"] if self.cube.has("status") else ["n"]
+        found = [m for m in metrics if m.column == "hd95_mm" and self.cube.missed.any()]
         rows: list[list[Cell | str]] = []
         for model in self.models:
             of = {metric: self.summary[model, OVERALL, metric.column] for metric in metrics}
@@ -180,7 +180,7 @@ class ScoreTables:
             ],
             rows,
             labels=4,
-            folded=organs != [OVERALL] or metric != self.grid.headline[0],
+            folded=organs != [OVERALL] or metric != self.cube.headline[0],
         )
 
     def _published(self, metric: Metric) -> Table:

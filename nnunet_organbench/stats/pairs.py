@@ -19,14 +19,14 @@ PAIR_COLUMNS = [
 TEST_COLUMNS = [*PAIR_COLUMNS[:8], "p_holm", "p_all_pairs", "band", *PAIR_COLUMNS[-3:]]
 
 
-def all_pairs(grid: ScoreCube, bootstrap: Bootstrap) -> pd.DataFrame:
+def all_pairs(cube: ScoreCube, bootstrap: Bootstrap) -> pd.DataFrame:
     """Compare every pair of models, in both orders, on each headline metric.
 
     A positive difference favours `reference`. `p_all_pairs` is the two-sided p-value,
     Holm-corrected over the pairs of models within one organ and metric.
     """
-    with progress("Testing", len(grid.headline) * (len(grid.organs) + 1)) as advance:
-        tables = [_pairs(grid, metric, bootstrap, advance) for metric in grid.headline]
+    with progress("Testing", len(cube.headline) * (len(cube.organs) + 1)) as advance:
+        tables = [_pairs(cube, metric, bootstrap, advance) for metric in cube.headline]
     return pd.concat(tables, ignore_index=True)
 
 
@@ -46,10 +46,10 @@ def published_test(pairs: pd.DataFrame, references: dict[str, str]) -> pd.DataFr
 
 
 def _pairs(
-    grid: ScoreCube, metric: Metric, bootstrap: Bootstrap, advance: Callable[[float], None]
+    cube: ScoreCube, metric: Metric, bootstrap: Bootstrap, advance: Callable[[float], None]
 ) -> pd.DataFrame:
-    first, second = np.triu_indices(len(grid.models), k=1)
-    values = grid.reference_values(metric.column)
+    first, second = np.triu_indices(len(cube.models), k=1)
+    values = cube.reference_values(metric.column)
     parts = []
     for differences in _differences(values if metric.higher_is_better else -values):
         parts.append(_compare(differences, bootstrap))
@@ -57,10 +57,10 @@ def _pairs(
     columns = {name: np.stack([part[name] for part in parts]) for name in parts[0]}
     one_sided = columns["p_one_sided"]  # shape (organs + 1, 2 orders, pairs)
     two_sided = np.minimum(2 * one_sided.min(axis=1), 1)
-    models = np.array(grid.models, dtype=object)
+    models = np.array(cube.models, dtype=object)
     columns |= {
         "metric": np.array(metric.column),
-        "organ": np.array([*grid.organs, OVERALL], dtype=object)[:, None, None],
+        "organ": np.array([*cube.organs, OVERALL], dtype=object)[:, None, None],
         "reference": models[[first, second]],
         "challenger": models[[second, first]],
         "p_two_sided": two_sided[:, None],

@@ -31,23 +31,23 @@ def tiers(distances: pd.Series) -> list[list[str]]:
     return [list(group.index) for _, group in ordered.groupby(tier)]
 
 
-def tolerance_means(grid: ScoreCube) -> dict[str, np.ndarray]:
+def tolerance_means(cube: ScoreCube) -> dict[str, np.ndarray]:
     """Return the mean NSD, shape (models, organs + 1), as scored and at each stored tolerance."""
     columns = {"as scored": "nsd"} | {f"{mm:g} mm": name for name, mm in NSD_SWEEP_MM.items()}
     return {
-        label: aggregate(grid.values(column), grid.folds)
+        label: aggregate(cube.values(column), cube.folds)
         for label, column in columns.items()
-        if grid.has(column)
+        if cube.has(column)
     }
 
 
-def missed_rule_means(grid: ScoreCube) -> dict[str, np.ndarray]:
+def missed_rule_means(cube: ScoreCube) -> dict[str, np.ndarray]:
     """Return the mean HD95, shape (models, organs + 1), under each rule for a missed organ."""
-    if not (grid.has("hd95_mm") and grid.has("diagonal_mm")):
+    if not (cube.has("hd95_mm") and cube.has("diagonal_mm")):
         return {}
-    penalties = {"image diagonal": grid.values("diagonal_mm"), "left out": np.array(np.nan)}
+    penalties = {"image diagonal": cube.values("diagonal_mm"), "left out": np.array(np.nan)}
     return {
-        label: aggregate(np.where(grid.missed, penalty, grid.values("hd95_mm")), grid.folds)
+        label: aggregate(np.where(cube.missed, penalty, cube.values("hd95_mm")), cube.folds)
         for label, penalty in penalties.items()
     }
 
@@ -60,17 +60,17 @@ def moved(variants: dict[str, np.ndarray], metric: Metric) -> tuple[np.ndarray, 
     return (order != order[0]).any(axis=(0, 1)), (leads != leads[0]).any(axis=(0, 1))
 
 
-def organ_volumes(grid: ScoreCube) -> pd.DataFrame:
+def organ_volumes(cube: ScoreCube) -> pd.DataFrame:
     """Return the reference's volumes in mL, a column for each organ that has any, largest first."""
-    volumes = np.fmax.reduce(grid.values("reference_ml"), axis=0)
-    table = pd.DataFrame(np.where(volumes > 0, volumes, np.nan), columns=grid.organs)
+    volumes = np.fmax.reduce(cube.values("reference_ml"), axis=0)
+    table = pd.DataFrame(np.where(volumes > 0, volumes, np.nan), columns=cube.organs)
     return table[table.median().dropna().sort_values(ascending=False).index]
 
 
-def worst_cases(grid: ScoreCube, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+def worst_cases(cube: ScoreCube, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
     """Return a metric's scores on the reference's organs, and each case's merit.
 
     Merit has shape (cases, organs): the mean over models, signed so that lower is worse.
     """
-    values = grid.reference_values(metric.column)
+    values = cube.reference_values(metric.column)
     return values, missing.mean(values, 0) * (1 if metric.higher_is_better else -1)

@@ -33,31 +33,31 @@ class Results:
     findings: tuple[str, ...]
     untested: str | None
     scores: Scores
-    grid: ScoreCube
+    cube: ScoreCube
     reference_model: str | None
     seed: int
 
     def __repr__(self) -> str:
-        models, cases, organs = self.grid.shape
+        models, cases, organs = self.cube.shape
         return f"Results({models=}, {cases=}, {organs=}, findings={self.findings!r})"
 
     def by_organ(self, metric: str, column: str = "mean") -> pd.DataFrame:
         """Return a column of `summary` with a row for each organ and a column for each model."""
         rows = self.summary[self.summary["metric"] == metric]
         table = rows.pivot(index="organ", columns="model", values=column)
-        return table.loc[[*self.grid.organs, OVERALL], self.ranked_models]
+        return table.loc[[*self.cube.organs, OVERALL], self.ranked_models]
 
     @property
     def penalty(self) -> str | None:
         """A sentence for the reader, if mean distances include the image's diagonal."""
-        if self.scores.settings.get("missed") != "diagonal" or not self.grid.missed.any():
+        if self.scores.settings.get("missed") != "diagonal" or not self.cube.missed.any():
             return None
         return "A missed organ's HD95 is the image's diagonal, so one miss can dominate a mean."
 
     @cached_property
     def ranked_models(self) -> list[str]:
         """The models, best first on the overall mean of the first headline metric."""
-        first = self.grid.headline[0].column
+        first = self.cube.headline[0].column
         rows = self.summary[(self.summary["metric"] == first) & (self.summary["organ"] == OVERALL)]
         return list(rows.sort_values(["rank", "model"])["model"])
 
@@ -70,12 +70,12 @@ def analyse(
     seed: int = 0,
 ) -> Results:
     """Describe the scores and, for several fixed models, test them."""
-    grid = ScoreCube(scores.cases)
-    bootstrap = None if grid.cross_validated else Bootstrap(len(grid.cases), seed)
-    summary = summarise(grid, bootstrap)
+    cube = ScoreCube(scores.cases)
+    bootstrap = None if cube.cross_validated else Bootstrap(len(cube.cases), seed)
+    summary = summarise(cube, bootstrap)
     pairs, tests = pd.DataFrame(columns=PAIR_COLUMNS), pd.DataFrame(columns=TEST_COLUMNS)
     untested = None
-    if len(grid.models) == 1:
+    if len(cube.models) == 1:
         untested = "There is one model, so there is nothing to test."
     elif bootstrap is None:
         untested = (
@@ -84,8 +84,8 @@ def analyse(
             "are not independent pairs. For a verdict, score the models on a held-out set."
         )
     else:
-        pairs = all_pairs(grid, bootstrap)
-    standing = verdicts(summary[summary["metric"].isin([m.column for m in grid.headline])], pairs)
+        pairs = all_pairs(cube, bootstrap)
+    standing = verdicts(summary[summary["metric"].isin([m.column for m in cube.headline])], pairs)
     if not untested:
         leaders = standing[(standing["organ"] == OVERALL) & (standing["verdict"] == LEADER)]
         references = {row.metric: reference_model or row.model for row in leaders.itertuples()}
@@ -96,11 +96,11 @@ def analyse(
         tests=tests,
         pairs=pairs,
         verdicts=standing,
-        subgroups=subgroups(grid, case_table),
-        findings=(*scores.findings, *soundness(grid)),
+        subgroups=subgroups(cube, case_table),
+        findings=(*scores.findings, *soundness(cube)),
         untested=untested,
         scores=scores,
-        grid=grid,
+        cube=cube,
         reference_model=reference_model,
         seed=seed,
     )

@@ -8,34 +8,34 @@ from nnunet_organbench.stats.cube import ScoreCube
 from nnunet_organbench.wording import count, listing
 
 
-def soundness(grid: ScoreCube) -> Iterator[str]:
+def soundness(cube: ScoreCube) -> Iterator[str]:
     """Yield one sentence for each fault found."""
-    models, organs = np.array(grid.models), np.array(grid.organs)
-    has_folds = ~np.isnan(grid.folds).all(axis=1)
+    models, organs = np.array(cube.models), np.array(cube.organs)
+    has_folds = ~np.isnan(cube.folds).all(axis=1)
     if has_folds.any() and not has_folds.all():
         yield (
             f"The scores of {listing(models[has_folds])} are cross-validated and those of "
             f"{listing(models[~has_folds])} are not, so their means are not alike and nothing "
             "is tested."
         )
-    if moved := _varies(grid.folds).sum():
+    if moved := _varies(cube.folds).sum():
         yield f"The models did not use the same folds: they differ for {count(moved, 'case')}."
-    if (mixed := _varies(grid.values("tolerance_mm").reshape(-1, len(organs)))).any():
+    if (mixed := _varies(cube.values("tolerance_mm").reshape(-1, len(organs)))).any():
         yield (
             f"NSD was measured at more than one tolerance for {listing(organs[mixed])}, "
             "so those scores cannot be compared."
         )
-    for metric in grid.headline:
-        scored = ~np.isnan(grid.reference_values(metric.column))
+    for metric in cube.headline:
+        scored = ~np.isnan(cube.reference_values(metric.column))
         gaps = scored.any(axis=0) & ~scored
         if gaps.any():
-            named = listing(_gaps(grid, gaps, model) for model in np.flatnonzero(gaps.any((1, 2))))
+            named = listing(_gaps(cube, gaps, model) for model in np.flatnonzero(gaps.any((1, 2))))
             yield (
                 f"{metric.label} is empty for some models where others have a score: {named}. "
                 "An empty score is in no mean and no pair, which flatters a model that missed "
                 "the organ."
             )
-        has_mean = ~np.isnan(grid.values(metric.column)).all(axis=1)
+        has_mean = ~np.isnan(cube.values(metric.column)).all(axis=1)
         if (uneven := has_mean.any(axis=0) & ~has_mean.all(axis=0)).any():
             yield (
                 f"Only some models have a mean {metric.label} for {listing(organs[uneven])}, so "
@@ -47,8 +47,8 @@ def _varies(values: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)
 
 
-def _gaps(grid: ScoreCube, gaps: np.ndarray, model: np.integer) -> str:
+def _gaps(cube: ScoreCube, gaps: np.ndarray, model: np.integer) -> str:
     cases, organs = np.nonzero(gaps[model])
-    first = f"{grid.organs[organs[0]]} in {grid.cases[cases[0]]}"
+    first = f"{cube.organs[organs[0]]} in {cube.cases[cases[0]]}"
     where = first if len(cases) == 1 else f"{len(cases)} scores, the first {first}"
-    return f"{grid.models[model]} ({where})"
+    return f"{cube.models[model]} ({where})"

@@ -13,17 +13,17 @@ OTHER = "(other)"
 COLUMNS = ["variable", "level", "model", "organ", "metric", "mean", "n"]
 
 
-def subgroups(grid: ScoreCube, case_table: pd.DataFrame | None) -> pd.DataFrame:
+def subgroups(cube: ScoreCube, case_table: pd.DataFrame | None) -> pd.DataFrame:
     """Return the rows of `subgroups.csv`, from a table indexed by case."""
     if case_table is None:
         return pd.DataFrame(columns=COLUMNS)
-    index = pd.MultiIndex.from_product([grid.models, [*grid.organs, OVERALL]], names=COLUMNS[2:4])
-    values = {metric.column: grid.values(metric.column) for metric in grid.headline}
+    index = pd.MultiIndex.from_product([cube.models, [*cube.organs, OVERALL]], names=COLUMNS[2:4])
+    values = {metric.column: cube.values(metric.column) for metric in cube.headline}
     parts = []
-    for variable, column in case_table.reindex(grid.cases).items():
+    for variable, column in case_table.reindex(cube.cases).items():
         for level, chosen in _levels(column).items():
             for metric, scores in values.items():
-                mean = aggregate(scores[:, chosen], grid.folds[:, chosen])
+                mean = aggregate(scores[:, chosen], cube.folds[:, chosen])
                 n = missing.count(with_overall(scores[:, chosen]), 1)
                 part = pd.DataFrame({"mean": mean.ravel(), "n": n.ravel()}, index).reset_index()
                 parts.append(part.assign(variable=variable, level=level, metric=metric))

@@ -47,49 +47,49 @@ def ranks(means: np.ndarray, metric: Metric) -> np.ndarray:
     return np.where(np.isnan(means), np.nan, beaten_by + 1)
 
 
-def summarise(grid: ScoreCube, bootstrap: Bootstrap | None) -> pd.DataFrame:
+def summarise(cube: ScoreCube, bootstrap: Bootstrap | None) -> pd.DataFrame:
     """Return the rows of `summary.csv`. Without a bootstrap the intervals are empty."""
     index = pd.MultiIndex.from_product(
-        [grid.models, [*grid.organs, OVERALL], [metric.column for metric in grid.metrics]],
+        [cube.models, [*cube.organs, OVERALL], [metric.column for metric in cube.metrics]],
         names=["model", "organ", "metric"],
     )
-    parts = [_describe(grid, metric, bootstrap) for metric in grid.metrics]
+    parts = [_describe(cube, metric, bootstrap) for metric in cube.metrics]
     columns = {name: np.stack([part[name] for part in parts], -1).ravel() for name in parts[0]}
     whole = ("n", "missed", "spurious", "rank", "rank_low", "rank_high")
     return pd.DataFrame(columns, index).astype(dict.fromkeys(whole, "Int64")).reset_index()
 
 
 def _describe(
-    grid: ScoreCube, metric: Metric, bootstrap: Bootstrap | None
+    cube: ScoreCube, metric: Metric, bootstrap: Bootstrap | None
 ) -> dict[str, np.ndarray]:
     """Return each column of the summary with shape (models, organs + 1)."""
-    values = grid.values(metric.column)
-    by_case, by_fold = with_overall(values), fold_means(values, grid.folds)
+    values = cube.values(metric.column)
+    by_case, by_fold = with_overall(values), fold_means(values, cube.folds)
     mean, n = missing.mean(by_fold, 0), missing.count(by_case, 1)
     several_folds = missing.count(by_fold[..., -1:], 0) > 1
     empty = np.full(mean.shape, np.nan)
-    has_status = grid.has("status")
+    has_status = cube.has("status")
     ci = rank_ci = np.stack([empty, empty])
     if bootstrap:
         replicates = with_overall(bootstrap.means(values.swapaxes(0, 1)))
         ci = interval(replicates, n)
         rank_ci = interval(ranks(replicates.swapaxes(0, 1), metric).swapaxes(0, 1), n)
-    found = np.where(grid.in_reference & ~grid.missed, values, np.nan)
+    found = np.where(cube.in_reference & ~cube.missed, values, np.nan)
     return {
         "mean": mean,
         "sd": np.where(several_folds, missing.sd(by_fold, 0), missing.sd(by_case, 1)),
         "n": n,
-        "missed": _tally(grid.missed) if has_status else empty,
-        "spurious": _tally(grid.spurious) if has_status else empty,
+        "missed": _tally(cube.missed) if has_status else empty,
+        "spurious": _tally(cube.spurious) if has_status else empty,
         "sd_over": np.broadcast_to(np.where(several_folds, "folds", "cases"), mean.shape),
-        "mean_found": aggregate(found, grid.folds) if has_status else empty,
+        "mean_found": aggregate(found, cube.folds) if has_status else empty,
         "ci_low": ci[0],
         "ci_high": ci[1],
         "rank": ranks(mean, metric),
         "rank_low": np.floor(rank_ci[0]),
         "rank_high": np.ceil(rank_ci[1]),
         **dict(zip(QUANTILES, missing.quantiles(by_case, [*QUANTILES.values()], 1), strict=True)),
-        "failure_rate": _failure_rate(grid) if metric.column == "dice" else empty,
+        "failure_rate": _failure_rate(cube) if metric.column == "dice" else empty,
     }
 
 
@@ -98,7 +98,7 @@ def _tally(flags: np.ndarray) -> np.ndarray:
     return np.column_stack([by_organ, by_organ.sum(axis=1)])
 
 
-def _failure_rate(grid: ScoreCube) -> np.ndarray:
+def _failure_rate(cube: ScoreCube) -> np.ndarray:
     """Return the share of the reference's organs that were missed or had a low Dice."""
-    dice = np.where(grid.missed, 0.0, grid.reference_values("dice"))
+    dice = np.where(cube.missed, 0.0, cube.reference_values("dice"))
     return missing.ratio(_tally(dice < FAILURE_DICE), _tally(~np.isnan(dice)))
