@@ -116,14 +116,15 @@ def _unify_spellings(table: pd.DataFrame, key: str, same: Callable[[str], Hashab
 
 
 def _refuse_duplicates(table: pd.DataFrame, names: list[str]) -> None:
-    repeated = table[table.duplicated(KEYS, keep=False)]
+    keys = [*KEYS, *table.columns.intersection(["seed"])]
+    repeated = table[table.duplicated(keys, keep=False)]
     if repeated.empty:
         return
-    groups = repeated.groupby(KEYS, sort=False)
+    groups = repeated.groupby(keys, sort=False, dropna=False)
     shown = [
-        f"\n  {' / '.join(key)}: "
+        f"\n  {' / '.join(map(str, key))}: "
         + listing((f"{names[part]} line {line}" for part, line in rows.index), 4)
-        for key, rows in repeated[groups.ngroup() < 5].groupby(KEYS, sort=False)
+        for key, rows in repeated[groups.ngroup() < 5].groupby(keys, sort=False, dropna=False)
     ]
     raise InputError(
         f"duplicate rows for {count(groups.ngroups, 'combination')} of model, case and organ, "
@@ -139,9 +140,11 @@ def _refuse_mixed_cohorts(table: pd.DataFrame, source: str) -> None:
             f"{source}: {listing(mixed.index[mixed])} has rows with a fold and rows without. Fill "
             "in the folds or, for two cohorts, use --cohort NAME TABLE for each."
         )
-    folds = table.groupby(["model", "case"])["fold"].nunique()
+    folds = table.groupby(["model", "case", *table.columns.intersection(["seed"])], dropna=False)[
+        "fold"
+    ].nunique()
     if (folds > 1).any():
-        model, case = folds.idxmax()
+        model, case, *_ = folds.idxmax()
         raise InputError(f"{source}: {model} has {case} in more than one fold. Mend its fold.")
 
 

@@ -35,6 +35,7 @@ _NUMBERS = {
 _COLUMNS = {
     "model": MODEL_HEADERS,
     "fold": ("cv_fold", "fold_id"),
+    "seed": ("random_seed", "training_seed"),
     "case": (*CASE_HEADERS, "patient"),
     "organ": ("structure", "organ_name", "roi"),
     "status": (),
@@ -76,6 +77,12 @@ def read_score_table(source: Path | pd.DataFrame) -> Scores:
     table = table.assign(**names)
     table["case"] = _each_distinct(table["case"], case_name)
     table["fold"] = _folds(sheet)
+    if "seed" in sheet.cells:
+        seeds = sheet.numbers(["seed"])["seed"]
+        if (wrong := seeds.notna() & (seeds % 1 != 0)).any():
+            raise sheet.fault(wrong.idxmax(), "seed", "not a whole number. Number the runs.")
+        if seeds.notna().any():
+            table["seed"] = seeds.astype("Int64")
     if "status" in sheet.cells:
         status = _each_distinct(sheet.text("status"), str.casefold)
         table["status"] = status.mask(status == "")
@@ -84,7 +91,7 @@ def read_score_table(source: Path | pd.DataFrame) -> Scores:
             raise InputError(f"{sheet.source}, line {wrong.idxmax()}: {cause}")
     elif {"reference_ml", "predicted_ml"} <= set(table):
         table["status"] = _status(table["reference_ml"], table["predicted_ml"])
-    order = [*list(_COLUMNS)[:5], *sheet.cells]
+    order = [*list(_COLUMNS)[:6], *sheet.cells]
     table = table[[column for column in dict.fromkeys(order) if column in table]]
     record = _record_of(source) if isinstance(source, Path) else {}
     notes = record.get("notes", [])
