@@ -42,6 +42,7 @@ def check_inputs(study: Study) -> None:
         cohorts=(CROSS_VALIDATION, EXTERNAL),
         case_table=table,
         costs=settings.scoring.costs,
+        margin=settings.scoring.margin,
     )
 
 

@@ -68,6 +68,7 @@ class Scoring(Settings):
     convention: Annotated[str, _one_of("convention")] = CHOICES["convention"][0]
     tolerance: Annotated[float, Field(ge=0)] | str = 1.0
     missed: Annotated[str, _one_of("missed")] = CHOICES["missed"][0]
+    margin: dict[str, float] = Field(default_factory=dict)
     reference_model: str | None = None
     costs: Location | None = None
 
