@@ -1,5 +1,6 @@
 """From folders of label maps to tables, tests and the report, in one call."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def evaluate(
     case_table: PathLike | None = None,
     costs: Costs | None = None,
     seed: int = 0,
+    margin: Mapping[str, float] | None = None,
 ) -> Results:
     """Score one or more models organ by organ, as `organbench-evaluate` does.
 
@@ -57,6 +59,8 @@ def evaluate(
         case_table: A CSV file with a column of cases and columns of subgroups.
         costs: A CSV file or data frame of each model's parameters, gflops and the like.
         seed: Of the bootstrap.
+        margin: The largest gap to the leader that does not matter, as
+            `{"dice": 0.01, "dice:pancreas": 0.03, "hd95": 2}`.
 
     Returns:
         The data frames `cases`, `summary` and `tests`, with any `findings`.
@@ -70,6 +74,7 @@ def evaluate(
         "case_table": case_table,
         "costs": costs,
         "seed": seed,
+        "margin": margin,
     }
     scores = score_folders(
         reference,

@@ -1,5 +1,6 @@
 """One record per metric, read by scoring, the statistics and the report."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -11,6 +12,11 @@ class Metric:
     label: str
     unit: str
     higher_is_better: bool
+
+    @property
+    def highest(self) -> float:
+        """The largest value that it can have: a ratio ends at 1, and a distance has no end."""
+        return math.inf if self.unit else 1.0
 
 
 METRICS = {

@@ -62,6 +62,20 @@ class Mask:
         inside[z + self.origin[0], y + self.origin[1]] = rows[:, : inside.shape[2]]
         return whole.transpose(np.argsort(frame.order))
 
+    def crop(self, frame: Frame) -> tuple[tuple[slice, ...], np.ndarray]:
+        """Return the smallest box around the voxels, and the booleans in it, on the grid's axes."""
+        used = [np.flatnonzero(self.words.any(axis=others)) for others in ((1, 2), (0, 2))]
+        z, y = (slice(int(each[0]), int(each[-1]) + 1) for each in used)
+        bits = np.unpackbits(self.words[z, y].view(np.uint8), axis=2, bitorder="little")
+        columns = np.flatnonzero(bits.any(axis=(0, 1)))
+        x = slice(int(columns[0]), int(columns[-1]) + 1)
+        box = [
+            slice(origin + span.start, origin + span.stop)
+            for origin, span in zip(self.origin, (z, y, x), strict=True)
+        ]
+        back = np.argsort(frame.order)
+        return tuple(box[axis] for axis in back), bits[..., x].view(bool).transpose(back)
+
     def _shift(self, other: "Mask") -> tuple[int, int, int]:
         """Return the index in `words` at which the other box starts."""
         z, y, x = (there - here for here, there in zip(self.origin, other.origin, strict=True))

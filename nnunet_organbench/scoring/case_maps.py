@@ -14,6 +14,7 @@ from nnunet_organbench.metrics.masks import paint
 from nnunet_organbench.metrics.runs import Runs
 from nnunet_organbench.scoring.naming import match_cases
 from nnunet_organbench.scoring.reading import STORED_AXES, read_runs
+from nnunet_organbench.scoring.scores import Box
 from nnunet_organbench.scoring.sides import Side
 
 
@@ -51,6 +52,44 @@ class CaseFiles:
         self._frame = Frame(grid.shape, grid.spacing_mm, STORED_AXES)
         self._to_ras = grid.turn_to_ras()
         self.spacing_mm = tuple(grid.spacing_mm[axis] for axis in self._to_ras.axes)
+        self.shape = tuple(grid.shape[axis] for axis in self._to_ras.axes)
+        sides = (reference, *models.values())
+        self.files: Sequence[Path] = [
+            *(path for side in sides for path in side.files(case).values()),
+            *filter(None, [self._image]),
+        ]
+
+    def crops(self, model: str | None) -> Callable[[str], tuple[Box, np.ndarray] | None]:
+        """Read a model's prediction, or with None the reference, to give each organ's box."""
+        masks = self.masks(model)
+
+        def crop(organ: str) -> tuple[Box, np.ndarray] | None:
+            mask = masks(organ)
+            if not mask.any():
+                return None
+            used = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+            box = tuple(slice(int(each[0]), int(each[-1]) + 1) for each in used)
+            return box, mask[box]
+
+        return crop
+
+    def image_parts(self, boxes: Sequence[Box]) -> list[np.ndarray] | None:
+        """Read the image in each of these thin boxes, if there is an image."""
+        if self._image is None:
+            return None
+        volume = open_volume(self._image)
+        turn, shape = volume.turn_to(self._anchor), volume.grid.shape
+        indices = [
+            self._to_ras.apply(turn.apply(np.broadcast_to(index, shape)))
+            for index in np.indices(shape, sparse=True)
+        ]
+        places = [
+            np.ravel_multi_index([index[box] for index in indices], shape, order="F")
+            for box in boxes
+        ]
+        values = read_values(volume, np.concatenate([each.ravel() for each in places]))
+        parts = np.split(values, np.cumsum([each.size for each in places[:-1]], dtype=int))
+        return [part.reshape(each.shape) for part, each in zip(parts, places, strict=True)]
 
     def masks(self, model: str | None) -> Callable[[str], np.ndarray]:
         """Read a model's prediction, or with None the reference, to give each organ's mask."""

@@ -2,16 +2,34 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+Box = tuple[slice, ...]
+
 
 class CaseMaps(Protocol):
-    """One case's volumes on one grid, with the axes towards right, anterior and superior."""
+    """One case's volumes on one grid, with the axes towards right, anterior and superior.
 
+    Attributes:
+        files: Every file of the case: the reference, the predictions and the image.
+    """
+
+    shape: tuple[int, ...]
     spacing_mm: tuple[float, ...]
+    files: Sequence[Path]
+
+    def crops(self, model: str | None) -> Callable[[str], tuple[Box, np.ndarray] | None]:
+        """Read a model's prediction, or with None the reference.
+
+        The result gives an organ's bounding box and its mask in that box, or None if it is empty.
+        """
+
+    def image_parts(self, boxes: Sequence[Box]) -> list[np.ndarray] | None:
+        """Read the image in each of these thin boxes, if there is an image."""
 
     def masks(self, model: str | None) -> Callable[[str], np.ndarray]:
         """Read a model's prediction, or with None the reference, to give each organ's mask."""
