@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -33,15 +33,22 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden path with the same ending, which replaces `path` if the block succeeds."""
+def aside(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`, with the same ending. It is deleted after the block."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         yield partial
-        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden path with the same ending, which replaces `path` if the block succeeds."""
+    with aside(path) as partial:
+        yield partial
+        partial.replace(path)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -55,30 +62,23 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
+def json_bytes(content: Any) -> bytes:
+    """Encode JSON as all our files have it."""
+    return (json.dumps(content, indent=2) + "\n").encode()
+
+
 def write_json(path: Path, content: Any) -> None:
     """Write JSON, whole or not at all."""
-    write_text(path, json.dumps(content, indent=2) + "\n")
+    write_bytes(path, json_bytes(content))
 
 
-def remove_partials(folder: Path) -> None:
-    """Delete what a killed process left half written in a folder that we now hold alone."""
+def remove_partials(folder: Path, names: Container[str] | None = None) -> None:
+    """Delete what a killed process left half written: of these files, or else of any."""
     for partial in folder.glob(".partial-*"):
-        partial.unlink()
+        if names is None or partial.name.split("-", 2)[-1] in names:
+            partial.unlink(missing_ok=True)
 
 
 def digest(content: bytes, length: int = 16) -> str:
     """Return a name for these bytes: the first `length` of SHA-256's 64 digits."""
     return hashlib.sha256(content).hexdigest()[:length]
-
-
-def file_digest(path: Path, *, whole: bool) -> str:
-    """Identify a file by its content, which unlike its date survives copying.
-
-    Unless `whole`, only the size and both ends are read. A gzip file ends in a checksum.
-    """
-    with path.open("rb") as file:
-        if whole:
-            return digest(file.read())
-        size, head = path.stat().st_size, file.read(2**16)
-        file.seek(max(0, size - 2**16))
-        return digest(b"%d:%b%b" % (size, head, file.read()))

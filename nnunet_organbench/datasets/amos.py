@@ -1,13 +1,17 @@
 """AMOS (Ji et al. 2022): its labelled CT cases as an nnU-Net data set."""
 
 import re
+import shutil
+from functools import partial
 from pathlib import Path
 
-from nnunet_organbench.datasets.layout import copy_once, is_copy, write_description
+from nnunet_organbench.datasets.images import require_intact
+from nnunet_organbench.datasets.layout import ct_description, source_of
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json, remove_partials
+from nnunet_organbench.files import read_json
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.io.readers.formats import open_volume, volume_name
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.workspace import dataset_names, dataset_prefix, nnunet_folder
 
@@ -37,26 +41,44 @@ def convert_amos(source: str | Path, dataset: int | str) -> Path:
         raise InputError(f"{others[0]} already has this number. Choose another with -d.")
     cases = find_cases(source)
     organs = {ids[0]: name for name, ids in load_label_set(source / "dataset.json").organs.items()}
-    copies = {}
+    written, copies = Written(target, "Choose another number with -d"), {}
     for case, (image, label) in cases.items():
-        copies[target / "imagesTr" / f"{case}_0000.nii.gz"] = image
-        copies[target / "labelsTr" / f"{case}.nii.gz"] = label
-    for path in sorted(target.glob("*Tr/[!.]*")):
-        if path not in copies or not is_copy(copies[path], path):
+        copies[f"imagesTr/{case}_0000.nii.gz"] = image
+        copies[f"labelsTr/{case}.nii.gz"] = label
+
+    def is_copy(path: Path) -> bool:
+        original = copies.get(f"{path.parent.name}/{path.name}")
+        return bool(
+            original and path.is_file() and written.checksums(original) == written.checksums(path)
+        )
+
+    def copy(name: str) -> None:
+        origin = source_of(written, source, [copies[name]])
+        if not written.made_from(name, origin):
+            written.write(name, partial(shutil.copyfile, copies[name]), origin)
+
+    present = sorted(target.glob("*Tr/[!.]*"))
+    for path, is_same in zip(present, for_each(is_copy, present, "Comparing"), strict=True):
+        if not is_same:
             raise InputError(
-                f"{path} is not from {source}, and is left as it is. Choose another number "
-                f"with -d, or delete {target}."
+                f"{path} differs from what {source} has, and is left as it is. Choose another "
+                "number with -d, or move that file away."
             )
     for_each(lambda files: _check_case(*files), [*cases.values()], "Checking cases")
-    for part in ("imagesTr", "labelsTr"):
-        remove_partials(target / part)
-    for_each(lambda path: copy_once(copies[path], path), [*copies], "Copying")
-    if not (target / "dataset.json").is_file():
+    written.remove_leftovers(copies)
+    for_each(copy, [*copies], "Copying")
+    origin, record = (
+        source_of(written, source, [source / "dataset.json"]),
+        written.record("dataset.json"),
+    )
+    if not (target / "dataset.json").exists() or (record and record.source != origin):
         credit = "AMOS, Ji et al. 2022, https://amos22.grand-challenge.org"
         licence = read_json(source / "dataset.json").get("licence", "see the reference")
-        write_description(
-            target, organs, len(cases), name="AMOS CT", reference=credit, licence=licence
+        description = ct_description(
+            organs, len(cases), name="AMOS CT", reference=credit, licence=licence
         )
+        written.write_json("dataset.json", description, origin)
+    written.checksums.save()
     return target
 
 
@@ -98,7 +120,9 @@ def find_cases(source: Path) -> dict[str, tuple[Path, Path]]:
 def _check_case(image: Path, label: Path) -> None:
     volume = open_volume(image)
     open_volume(label).turn_to(volume)
-    if not any(volume.scaled(slab).min() <= HIGHEST_MINIMUM_HU for slab in volume.slabs()):
+    require_intact(label)
+    # Every slab is read, since the checksum comes after the last.
+    if min(volume.scaled(slab).min() for slab in volume.slabs()) > HIGHEST_MINIMUM_HU:
         raise InputError(
             f"{image} has no value below {HIGHEST_MINIMUM_HU} HU, so it is MRI or a CT that has "
             "been rescaled. Use AMOS's original files."

@@ -1,11 +1,15 @@
 """A folder of images in nnU-Net's naming: `CASE_0000`, `CASE_0001` and so on for each channel."""
 
+import math
 import re
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.io.readers.formats import volume_name
+from nnunet_organbench.io.limits import MAX_VOXELS
+from nnunet_organbench.io.readers.formats import Volume, open_volume, volume_name
 
 
 @dataclass(frozen=True)
@@ -56,3 +60,20 @@ def list_images(folder: Path, ending: str) -> Images:
     if not cases:
         raise InputError(f"{folder} has no images named CASE_0000{ending}. Check their names.")
     return Images(ending, dict(sorted(cases.items())), strays)
+
+
+def require_intact(path: Path) -> None:
+    """Read a file to its checksum. nnU-Net's readers stop at the last voxel, before it."""
+    deque(open_volume(path).slabs(), 0)
+
+
+def resampled_size(image: Volume, spacing_mm: Sequence[float]) -> int:
+    """Return an image's number of voxels at another spacing, or refuse it if past the limits."""
+    scale = math.prod(own / new for own, new in zip(image.grid.spacing_mm, spacing_mm, strict=True))
+    if not 1 <= (voxels := image.grid.size * scale) <= MAX_VOXELS:
+        planned = " × ".join(f"{size:.3g}" for size in spacing_mm)
+        raise InputError(
+            f"{image.path} would have {voxels:.3g} voxels at the planned spacing of {planned} mm, "
+            f"and the limits are 1 to {MAX_VOXELS:,}. Check the voxel size and unit in its header."
+        )
+    return round(voxels)

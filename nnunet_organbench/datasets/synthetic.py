@@ -8,8 +8,8 @@ import numpy as np
 from nibabel.orientations import axcodes2ornt, ornt_transform
 from scipy.ndimage import gaussian_filter
 
-from nnunet_organbench.datasets.layout import write_description
-from nnunet_organbench.files import remove_partials, replacing
+from nnunet_organbench.datasets.layout import ct_description
+from nnunet_organbench.files import remove_partials, replacing, write_json
 
 FIELD_MM = np.array([320.0, 192.0, 192.0])  # towards right, anterior, superior
 # Centre (mm from the middle), half axes (mm) and Hounsfield units. Later organs cover earlier.
@@ -57,15 +57,16 @@ def write_cases(
     orientation: str,
     seed: int,
 ) -> None:
-    """Write cases under nnU-Net's file names. The same seed gives the same files."""
+    """Write the missing files of these cases. The same seed gives the same files."""
     rng = np.random.default_rng(seed)
     remove_partials(images)
     remove_partials(labels)
     for name in names:
         paths = images / f"{name}_0000.nii.gz", labels / f"{name}.nii.gz"
         for path, volume in zip(paths, abdomen(rng, spacing_mm, orientation), strict=True):
-            with replacing(path) as partial:
-                nib.save(volume, partial)
+            if not path.exists():
+                with replacing(path) as partial:
+                    nib.save(volume, partial)
 
 
 def write_training_set(folder: Path, cases: int, *, spacing_mm: Sequence[float]) -> None:
@@ -73,4 +74,5 @@ def write_training_set(folder: Path, cases: int, *, spacing_mm: Sequence[float])
     names = [f"synthetic_{number:03d}" for number in range(cases)]
     images, labels = folder / "imagesTr", folder / "labelsTr"
     write_cases(images, labels, names, spacing_mm=spacing_mm, orientation="LAS", seed=0)
-    write_description(folder, dict(enumerate(ORGANS, start=1)), cases, description="Synthetic")
+    if not (path := folder / "dataset.json").exists():
+        write_json(path, ct_description(dict(enumerate(ORGANS, 1)), cases, description="Synthetic"))

@@ -1,31 +1,31 @@
 """TotalSegmentator (Wasserthal et al. 2023), v1 or v2: an external cohort in AMOS's labels."""
 
 import re
+import shutil
 from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import nibabel as nib
 import pandas as pd
 
-from nnunet_organbench.datasets.layout import copy_once
+from nnunet_organbench.datasets.images import require_intact
+from nnunet_organbench.datasets.layout import source_of
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import (
-    digest,
-    read_text,
-    remove_partials,
-    replacing,
-    write_bytes,
-    write_json,
-)
+from nnunet_organbench.files import digest, json_bytes, read_text
 from nnunet_organbench.io.labels import LabelSet, load_label_set
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.readers.maps import find_masks, list_masks, read_mask_folder
 from nnunet_organbench.io.sheets import column_key, csv_bytes, read_sheet
+from nnunet_organbench.io.written import Owner, Written
 from nnunet_organbench.processes import for_each, usable_cores
+from nnunet_organbench.wording import listing
 
 MANIFEST = "manifest.csv"
 ABDOMINAL_ORGANS = ("liver", "spleen", "pancreas")
 RULE = "liver, spleen and pancreas all labelled"
+_LABEL_SET = "labels/dataset.json"
 _CASE_COLUMN = {"case": ["image_id", "case_id", "subject"]}
 
 
@@ -44,7 +44,7 @@ def convert_totalsegmentator(
 
     Args:
         source: The folder with `meta.csv` and one folder for each subject.
-        out: A new folder, or the same cohort's, which is then completed.
+        out: A new folder, or the same cohort's, which is then completed. Edits are kept.
         cases: How many to draw.
         seed: Of the draw.
         case_list: Takes these cases instead: a manifest, or a file with one name a line.
@@ -57,35 +57,67 @@ def convert_totalsegmentator(
         chosen, selection = subjects, "from a list"
     else:
         chosen, selection = _drawn(source, subjects, layout, cases, seed), f"{RULE}; seed {seed}"
-    images = {name: out / "images" / f"{name}_0000.nii.gz" for name in sorted(chosen)}
-    labels = {name: out / "labels" / f"{name}.nii.gz" for name in images}
-    ours = {*images.values(), *labels.values(), out / "labels" / "dataset.json"}
-    for path in (*out.glob("images/[!.]*"), *out.glob("labels/[!.]*")):
-        if path not in ours:
-            raise InputError(
-                f"{path} is not part of this cohort. Choose a new folder, or delete {out}."
-            )
-    amos = load_label_set("amos")
-
-    def convert(name: str) -> None:
-        image = source / name / "ct.nii.gz"
-        first_mask = find_masks(source / name, layout, ["liver"])["liver"]
-        open_volume(first_mask).turn_to(open_volume(image))
-        merged = read_mask_folder(source / name, amos, layout)
-        with replacing(labels[name]) as partial:
-            nib.save(nib.Nifti1Image(merged.labels, merged.affine), partial)
-        copy_once(image, images[name])
-
-    for part in ("images", "labels"):
-        remove_partials(out / part)
-    for_each(convert, [*images], "Converting")
-    names = {"background": 0, **{organ: ids[0] for organ, ids in amos.organs.items()}}
-    write_json(out / "labels" / "dataset.json", {"labels": names})
-    manifest = pd.DataFrame({"case": [*images], "release": layout.name, "selection": selection})
+    manifest = pd.DataFrame(
+        {"case": sorted(chosen), "release": layout.name, "selection": selection}
+    )
     if meta is not None:
         manifest = manifest.merge(meta, on="case", how="left", suffixes=("", "_meta"))
-    write_bytes(out / MANIFEST, csv_bytes(manifest))
+    amos = load_label_set("amos")
+    ids = {"background": 0, **{organ: ids[0] for organ, ids in amos.organs.items()}}
+    written = Written(out, "Give another folder")
+    tables = {_LABEL_SET: json_bytes({"labels": ids}), MANIFEST: csv_bytes(manifest)}
+    tables = _tables_to_write(written, tables, case_list)
+    files = {name: (f"images/{name}_0000.nii.gz", f"labels/{name}.nii.gz") for name in chosen}
+    ours = {_LABEL_SET, *chain(*files.values())}
+    for path in (*out.glob("images/[!.]*"), *out.glob("labels/[!.]*")):
+        if f"{path.parent.name}/{path.name}" not in ours:
+            raise InputError(
+                f"{path} is not part of this cohort. Give another folder, or move that file away."
+            )
+
+    written.remove_leftovers([*ours, MANIFEST])
+    for_each(
+        lambda name: _convert(source / name, layout, written, *files[name]), [*files], "Converting"
+    )
+    described = source_of(written, source, [source / "meta.csv"] * (meta is not None))
+    for name, content in tables.items():
+        written.write_bytes(name, content, described if name == MANIFEST else None)
+    written.checksums.save()
+    if edited := written.edited_volumes():
+        print(f"Keeping {listing(edited)}, edited since the conversion.")
     return manifest
+
+
+def _tables_to_write(
+    written: Written, tables: dict[str, bytes], case_list: str | Path | None
+) -> dict[str, bytes]:
+    """Leave out the case list itself, and a table that was written just so and edited since."""
+    due, changed = {}, []
+    for name, content in tables.items():
+        path, record = written.folder / name, written.record(name)
+        if case_list and path.is_file() and path.samefile(Path(case_list).expanduser()):
+            continue
+        if record and record.sha256 == digest(content, 64) and written.owner(name) is Owner.EDITOR:
+            continue
+        due[name] = content
+        if not (path.is_file() and path.read_bytes() == content):
+            changed.append(name)
+    written.require_ours(changed)
+    return due
+
+
+def _convert(subject: Path, layout: LabelSet, written: Written, image: str, labels: str) -> None:
+    """Write a subject's two files, unless they were made from its present ones."""
+    amos, ct = load_label_set("amos"), subject / "ct.nii.gz"
+    members = [member for organ in amos.organs for member in layout.members(organ, amos)]
+    masks = find_masks(subject, layout, members)
+    open_volume(masks["liver"]).turn_to(open_volume(ct))
+    if not written.made_from(image, origin := source_of(written, subject.parent, [ct])):
+        require_intact(ct)
+        written.write(image, partial(shutil.copyfile, ct), origin)
+    if not written.made_from(labels, origin := source_of(written, subject.parent, masks.values())):
+        merged = read_mask_folder(subject, amos, layout)
+        written.write(labels, nib.Nifti1Image(merged.labels, merged.affine).to_filename, origin)
 
 
 def find_subjects(source: Path, cases: int, case_list: str | Path | None) -> list[str]:
@@ -146,7 +178,7 @@ def _listed(path: Path, source: Path, subjects: Iterable[str]) -> list[str]:
         names = [*read_sheet(path, _CASE_COLUMN, ["case"]).names("case")]
     if unknown := [name for name in names if name.casefold() not in known]:
         raise InputError(
-            f"{path} names cases that {source} lacks: {', '.join(unknown)}. Mend the list."
+            f"{path} names cases that {source} lacks: {', '.join(unknown)}. Fix the list."
         )
     if not names:
         raise InputError(f"{path} is empty. Give one case a line, such as s0001.")

@@ -15,28 +15,23 @@ import torch
 from torch import Tensor
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import replacing, write_bytes
+from nnunet_organbench.files import read_json
+from nnunet_organbench.inference.file_axes import FileAxes
 from nnunet_organbench.inference.model import TrainedModel
+from nnunet_organbench.inference.outputs import PLANS
 from nnunet_organbench.inference.window import NOT_FINITE, SLAB_VALUES
+from nnunet_organbench.io.predictions import Output
+from nnunet_organbench.io.written import Save
 from nnunet_organbench.resampling.resampler import planned_resampler
 from nnunet_organbench.resampling.taps import Taps, nearest_taps
 
 
 class Case(NamedTuple):
-    """A preprocessed image `(C, Z, Y, X)`, nnU-Net's properties for it, and where its map goes.
-
-    `output` has no file ending.
-    """
+    """A preprocessed image `(C, Z, Y, X)`, nnU-Net's properties for it, and where its map goes."""
 
     image: np.ndarray
     properties: dict[str, Any]
-    output: Path
-
-
-def output_files(output: Path, ending: str, *, probabilities: bool) -> list[Path]:
-    """List a case's files. The label map is first."""
-    endings = [ending, ".npz", ".pkl"] if probabilities else [ending]
-    return [Path(f"{output}{each}") for each in endings]
+    output: Output
 
 
 class Export:
@@ -46,7 +41,7 @@ class Export:
         self._plans, self._configuration = model.plans, model.configuration
         self._properties, self._shape = case.properties, case.image.shape[1:]
         self._manager = manager = model.labels
-        self._files = output_files(case.output, model.ending, probabilities=probabilities)
+        self._output = case.output
         whole = case.properties["shape_before_cropping"]
         self._box = tuple(slice(*ends) for ends in case.properties["bbox_used_for_cropping"])
         highest = max(*manager.all_labels, *manager.regions_class_order or [0])
@@ -110,16 +105,21 @@ class Export:
 
     def write(self) -> None:
         """Write the files, each whole or not at all, and the label map last."""
-        label_map, *others = self._files
-        axes = self._plans.transpose_backward
+        order, reader = self._plans.transpose_backward, self._plans.plans["image_reader_writer"]
+        labels = self.labels.transpose(order)
+        axes = FileAxes(reader, self._properties, labels.shape)
+        savers: list[Save] = [partial(axes.save_map, labels)]
         if self.probabilities is not None:
-            probabilities = self.probabilities.transpose(0, *(axis + 1 for axis in axes))
-            with replacing(others[0]) as path:
-                _save_probabilities(probabilities, path)
-            write_bytes(others[1], pickle.dumps(self._properties))
-        with replacing(label_map) as path:
-            writer = self._plans.image_reader_writer_class()
-            writer.write_seg(self.labels.transpose(axes), str(path), self._properties)
+            probabilities = axes.apply(self.probabilities.transpose(0, *(a + 1 for a in order)))
+            # An ensemble is written as the plans beside the maps say, or else as the model's do.
+            beside = self._output.predictions.folder / PLANS
+            writer = read_json(beside)["image_reader_writer"] if beside.is_file() else reader
+            properties = pickle.dumps(axes.properties_for(writer))
+            savers += [
+                partial(_save_probabilities, probabilities),
+                lambda path: path.write_bytes(properties),
+            ]
+        self._output.write(*savers)
 
 
 def _resize(slices: list[Tensor], along_z: Taps, *in_plane: Taps) -> Tensor:

@@ -2,18 +2,25 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 
+from nnunet_organbench.datasets.images import require_intact, resampled_size
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.export import Case
 from nnunet_organbench.inference.model import TrainedModel
-from nnunet_organbench.io.grids import Turn
-from nnunet_organbench.io.limits import MAX_VOXELS
-from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.plain_headers import (
+    PLACEMENT_KEY,
+    odd_placement,
+    plain_files,
+    unit_dropped_mm,
+)
+from nnunet_organbench.io.predictions import Predictions
+from nnunet_organbench.io.readers.formats import Volume, open_volume
 from nnunet_organbench.resampling.preprocessor import planned_preprocessor
 
 # No case is read ahead if the cases in memory would then have more voxels, before and after
@@ -23,12 +30,13 @@ _VOXELS_AT_ONCE = 2**29
 
 def preprocessed(
     model: TrainedModel,
-    cases: Mapping[Path, Sequence[Path]],
+    predictions: Predictions,
+    cases: Sequence[str],
     on_fault: Callable[[str], None],
     *,
     workers: int,
 ) -> Generator[Case, None, None]:
-    """Yield the cases, given as output path and images, in order. A bad one is passed over."""
+    """Yield these cases in order. A bad one is passed over."""
     ahead: deque[tuple[int, Future[Case]]] = deque()
 
     def take() -> Iterator[Case]:
@@ -38,9 +46,9 @@ def preprocessed(
             on_fault(str(error))
 
     with ThreadPoolExecutor(max(1, workers)) as pool:
-        for output, files in cases.items():
+        for name in cases:
             try:
-                voxels = _check_headers(model, files)
+                configuration, voxels = _check_headers(model, predictions.images[name])
             except InputError as error:
                 on_fault(str(error))
                 continue
@@ -48,39 +56,54 @@ def preprocessed(
                 len(ahead) > workers or voxels + sum(size for size, _ in ahead) > _VOXELS_AT_ONCE
             ):
                 yield from take()
-            ahead.append((voxels, pool.submit(_preprocess, model, files, output)))
+            ahead.append(
+                (voxels, pool.submit(_preprocess, model, configuration, predictions, name))
+            )
         while ahead:
             yield from take()
 
 
-def _check_headers(model: TrainedModel, files: Sequence[Path]) -> int:
-    """Refuse a case before a voxel is read, or else return its voxels before and after."""
+def _check_headers(model: TrainedModel, files: Sequence[Path]) -> tuple[ConfigurationManager, int]:
+    """Refuse a case before a voxel is read, or return its grid in mm and its voxels in memory."""
     first, *others = map(open_volume, files)
-    reorients = model.plans.plans["image_reader_writer"].endswith("WithReorient")
     for other in others:
-        if other.turn_to(first) != Turn() and not reorients:
-            raise InputError(f"{other.path} is not oriented as {first.path}. Save both alike.")
-    grid, spacing_mm = first.grid, model.configuration.spacing
-    before = math.prod(grid.shape)
-    after = round(before * math.prod(grid.spacing_mm) / math.prod(spacing_mm))
-    if not 0 < after <= MAX_VOXELS:
-        raise InputError(
-            f"{first.path} would have {after:,} voxels at the model's spacing, and the limits are "
-            f"1 to {MAX_VOXELS:,}. Check the voxel size in its header, or crop it."
-        )
-    return len(files) * (before + after)
+        other.turn_to(first)
+    configuration = _in_millimetres(model, first)
+    after = resampled_size(first, configuration.spacing)
+    return configuration, len(files) * (first.grid.size + after)
 
 
-def _preprocess(model: TrainedModel, files: Sequence[Path], output: Path) -> Case:
+def _in_millimetres(model: TrainedModel, image: Volume) -> ConfigurationManager:
+    """Convert plans that are in the image's unit, as nnU-Net's are when its reader drops that."""
+    configuration = model.configuration
+    unit_mm = unit_dropped_mm(image, model.plans.plans["image_reader_writer"])
+    ratio = np.cbrt(math.prod(image.grid.spacing_mm) / math.prod(configuration.spacing))
+    if abs(math.log(ratio)) <= abs(math.log(ratio / unit_mm)):
+        return configuration
+    print(f"{image.path} is in units of {unit_mm:g} mm. By its voxel size, so is the model.")
+    spacing = [size * unit_mm for size in configuration.spacing]
+    return ConfigurationManager(configuration.configuration | {"spacing": spacing})
+
+
+def _preprocess(
+    model: TrainedModel, configuration: ConfigurationManager, predictions: Predictions, name: str
+) -> Case:
+    files = predictions.images[name]
     source = " or ".join(map(str, files))
     try:
-        image, _, properties = planned_preprocessor(model.configuration).run_case(
-            list(map(str, files)), None, model.plans, model.configuration, model.dataset_json
-        )
+        output = predictions.output(name)
+        for file in files:
+            require_intact(file)
+        with plain_files(files, model.plans.plans["image_reader_writer"]) as plain:
+            image, _, properties = planned_preprocessor(configuration).run_case(
+                plain, None, model.plans, configuration, model.dataset_json
+            )
+    except InputError:
+        raise
     # Readers report a damaged file with almost any exception, and one case must not end the run.
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1].rstrip(".")
         raise InputError(f"{source} cannot be read: {cause}. Copy or export it again.") from error
     if not np.isfinite(image.sum(dtype=float)):
         raise InputError(f"{source} has voxels that are not numbers (NaN). Fill them in.")
-    return Case(image, properties, output)
+    return Case(image, properties | {PLACEMENT_KEY: odd_placement(files[0])}, output)

@@ -1,52 +1,92 @@
-"""The output folder: what may be written there, and the record of how it was filled."""
+"""`organbench predict`'s output folder: nnU-Net's files in it, and those that 0.2.0 left."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.files import read_json
+from nnunet_organbench.inference.file_axes import plain_reader
 from nnunet_organbench.inference.model import TrainedModel
+from nnunet_organbench.io.predictions import (
+    ARGUMENTS,
+    Predictions,
+    State,
+    difference,
+    recorded_origin,
+)
+from nnunet_organbench.io.written import holds_json
+from nnunet_organbench.wording import listing
 
-# Stock nnU-Net writes this too, so it marks a folder as one of predictions.
-ARGUMENTS = "predict_from_raw_data_args.json"
-_DESCRIPTIONS = ("dataset.json", "plans.json")
-_SETTINGS_KEY = "organbench"
+PLANS = "plans.json"
+SETTINGS_KEY = "organbench"
 
 
-def refuse_overwriting(folder: Path, outputs: Iterable[Path], inputs: list[Path]) -> None:
-    """Replace only earlier predictions: never an image, true labels or a model's files."""
-    existing = [p for p in (*outputs, *(folder / name for name in _DESCRIPTIONS)) if p.exists()]
-    shared = {path.resolve() for path in inputs} & {path.resolve() for path in existing}
-    if shared or (folder.exists() and folder.samefile(inputs[0].parent)):
+def open_folder(
+    predictions: Predictions, model: TrainedModel, part: Sequence[str], arguments: dict[str, Any]
+) -> list[str]:
+    """Make the folder ready for a run with nnU-Net's `arguments`, and name the cases to predict."""
+    folder, written = predictions.folder, predictions.written
+    images = Path(arguments["list_of_lists_or_source_folder"])
+    keep, probabilities = not arguments["overwrite"], arguments["save_probabilities"]
+    read = {file.resolve().parent for files in predictions.images.values() for file in files}
+    if folder.resolve() in {images.resolve(), *read}:
         raise InputError(f"{folder} holds the images themselves. Give another folder with -o.")
-    if existing and not (folder / ARGUMENTS).is_file():
+    _inherit(predictions, model, images)
+    earlier = recorded_origin(folder)
+    if earlier == predictions.origin and not keep:
+        written.advice = "Add --continue_prediction to keep them, give another folder with -o"
+    elif keep and earlier not in (None, predictions.origin) and predictions.cases_on_disk():
         raise InputError(
-            f"{existing[0]} would be overwritten, and no prediction wrote it (the folder has no "
-            f"{ARGUMENTS}). Give another folder with -o."
+            f"{folder} was predicted with {difference(earlier or {}, predictions.origin)}. Use the "
+            "same again, or drop --continue_prediction to predict every case anew."
         )
+    described = _descriptions(model, probabilities=probabilities) | {ARGUMENTS: arguments}
+    todo = predictions.begin(part, probabilities=probabilities, keep=keep, descriptions=described)
+    kept = sorted({*part} - {*todo})
+    if edited := [case for case in kept if predictions.state(case) is State.EDITED]:
+        print(f"Keeping {listing(edited)}, edited since the prediction.")
+    return todo
 
 
-def remove_leftovers(folder: Path, outputs: Iterable[Path]) -> None:
-    """Delete what a killed run left of these files. Other parts may be writing theirs."""
-    names = {path.name for path in outputs}
-    for partial in folder.glob(".partial-*"):
-        if partial.name.split("-", 2)[-1] in names:
-            partial.unlink()
+def _descriptions(model: TrainedModel, *, probabilities: bool) -> dict[str, Any]:
+    """Return what nnU-Net's ensembling and postprocessing read."""
+    plans = model.plans.plans
+    if probabilities:  # an ensemble is written by this reader, and must not be turned again
+        plans = plans | {"image_reader_writer": plain_reader(plans["image_reader_writer"])}
+    return {"dataset.json": model.dataset_json, PLANS: plans}
 
 
-def difference(folder: Path, settings: dict[str, Any]) -> str | None:
-    """Word the first setting that differs from those that the folder's maps were made with."""
-    file = folder / ARGUMENTS
-    earlier = read_json(file).get(_SETTINGS_KEY, {}) if file.is_file() else {}
-    changed = (name for name, value in settings.items() if earlier.get(name, value) != value)
-    return next((f"{name} {earlier[name]}, not {settings[name]}" for name in changed), None)
+def _inherit(predictions: Predictions, model: TrainedModel, images: Path) -> None:
+    """Record the maps of a folder that 0.2.0 filled with this model. Refuse it for any other."""
+    folder, file = predictions.folder, predictions.folder / ARGUMENTS
+    if not file.is_file() or recorded_origin(folder) is not None:
+        return
+    last = read_json(file)
+    if not (isinstance(last, dict) and isinstance(last.get(SETTINGS_KEY), dict)):
+        raise InputError(
+            f"{folder} was filled by nnUNetv2_predict, which does not say with which model. Give "
+            "another folder with -o, or finish this one with nnUNetv2_predict."
+        )
+    # 0.2.0 knew the weights by another digest, and did not look at the plans.
+    now = predictions.origin | {"weights": model.weights_digest()}
+    if any(last[SETTINGS_KEY].get(name, value) != value for name, value in now.items()):
+        raise InputError(
+            f"{folder} was predicted with {difference(last[SETTINGS_KEY], now)}, and has no "
+            "checksums to show that its maps are unedited. Use the same again, give another "
+            "folder with -o, or delete this one."
+        )
+    # That run cleared other models' maps, but only for its own part of its own images.
+    cleared = last.get("num_parts") == 1 and last.get("list_of_lists_or_source_folder") == str(
+        images
+    )
+    began = file.stat().st_mtime_ns
 
+    def trusted(case: str) -> bool:
+        made = (folder / f"{case}{predictions.ending}").stat().st_mtime_ns
+        is_newer = all(made >= image.stat().st_mtime_ns for image in predictions.images[case])
+        return is_newer and (cleared or made >= began)
 
-def describe(
-    folder: Path, model: TrainedModel, arguments: dict[str, Any], settings: dict[str, Any]
-) -> None:
-    """Write the three files that nnU-Net's ensembling and postprocessing look for."""
-    write_json(folder / ARGUMENTS, arguments | {_SETTINGS_KEY: settings})
-    for name, content in zip(_DESCRIPTIONS, (model.dataset_json, model.plans.plans), strict=True):
-        write_json(folder / name, content)
+    copies = _descriptions(model, probabilities=False).items()
+    unedited = [name for name, content in copies if holds_json(folder / name, content)]
+    predictions.inherit(trusted, ours=[ARGUMENTS, *unedited])

@@ -14,15 +14,11 @@ from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.cases import open_window, predict_cases
 from nnunet_organbench.inference.devices import find_device
-from nnunet_organbench.inference.export import output_files
 from nnunet_organbench.inference.images import preprocessed
 from nnunet_organbench.inference.model import channel_names, load_model
-from nnunet_organbench.inference.outputs import (
-    describe,
-    difference,
-    refuse_overwriting,
-    remove_leftovers,
-)
+from nnunet_organbench.inference.outputs import SETTINGS_KEY, open_folder
+from nnunet_organbench.io.predictions import Predictions, model_origin
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.progress import progress as showing_progress
 from nnunet_organbench.wording import count
 from nnunet_organbench.workspace import require_supported_nnunet
@@ -53,7 +49,7 @@ def predict(
         images: Holds `CASE_0000.nii.gz`, and so on for further channels.
         model: The model's folder, which holds `plans.json` and `fold_*`.
         folds: By default all numbered folds that were trained, or else the fold `all`.
-        continue_prediction: Keep the label maps that are already in `out`.
+        continue_prediction: Keep the label maps in `out` that this model made from these images.
         num_parts, part_id: Take every `num_parts`th case, starting with number `part_id`.
         sum_on_device: False adds up logits in RAM even if they would fit on the GPU.
 
@@ -74,32 +70,20 @@ def predict(
     device = find_device(device)
     trained = load_model(model, [folds] if isinstance(folds, int | str) else folds, checkpoint)
     trained = trained if mirroring else replace(trained, mirror_axes=())
-    ending = trained.ending
-    listed = list_images(images, ending)
+    listed = list_images(images, trained.ending)
     found, faults = listed.cases, [*map(listed.stray_fault, listed.strays)]
     part = list(found)[part_id::num_parts]
-    files = {
-        name: output_files(out / name, ending, probabilities=save_probabilities) for name in part
-    }
-    outputs = [file for each in files.values() for file in each]
-    refuse_overwriting(out, outputs, [image for each in found.values() for image in each])
-    done = {name for name in part if continue_prediction and all(map(Path.is_file, files[name]))}
-    settings = {
-        "model": "/".join(model.resolve().parts[-2:]),
-        "folds": sorted(trained.weights),
-        "checkpoint": checkpoint,
-        "weights": trained.weights_digest(),
-        "step_size": step_size,
-        "mirroring": mirroring,
-    }
-    if (changed := difference(out, settings)) and done:
-        raise InputError(
-            f"{out} was predicted with {changed}. Use the same again, or drop "
-            "--continue_prediction to predict every case anew."
-        )
-    for name in part if changed else ():  # or, after a kill, they would pass for this run's
-        for file in output_files(out / name, ending, probabilities=True):
-            file.unlink(missing_ok=True)
+    written = Written(out, "Give another folder with -o")
+    origin = model_origin(
+        model,
+        trained.weights,
+        checkpoint,
+        written.checksums,
+        step_size=step_size,
+        mirroring=mirroring,
+    )
+    name = "/".join(model.resolve().parts[-2:])
+    predictions = Predictions(written, trained.ending, origin, found, model=name)
     arguments = {
         "list_of_lists_or_source_folder": str(images),
         "output_folder_or_list_of_truncated_output_files": str(out),
@@ -107,14 +91,14 @@ def predict(
         "overwrite": not continue_prediction,
         "num_parts": num_parts,
         "part_id": part_id,
+        SETTINGS_KEY: {"model": name, **origin},
     }
-    describe(out, trained, arguments, settings)
-    remove_leftovers(out, outputs)
+    left = open_folder(predictions, trained, part, arguments)
 
     channels = len(channel_names(trained.dataset_json))
-    odd = {name: listed.channel_faults(name, channels) for name in part if name not in done}
+    odd = {case: listed.channel_faults(case, channels) for case in left}
     faults += [fault for each in odd.values() for fault in each]
-    todo = {out / name: found[name] for name in odd if not odd[name]}
+    todo = [case for case in left if not odd[case]]
     print(
         f"Predicting {len(todo)} of {count(len(found), 'case')} on {device} with {model.name}, "
         f"fold{'s' * (len(trained.weights) > 1)} {', '.join(trained.weights)} ({checkpoint})",
@@ -127,7 +111,9 @@ def predict(
         advance(1)
 
     with (
-        closing(preprocessed(trained, todo, pass_over, workers=preprocessing_workers)) as cases,
+        closing(
+            preprocessed(trained, predictions, todo, pass_over, workers=preprocessing_workers)
+        ) as cases,
         showing_progress("Predicting", len(todo) * progress) as advance,
     ):
         with ThreadPoolExecutor(1) as pool:  # a GPU starts up while the first case is read
@@ -146,7 +132,8 @@ def predict(
             )
         except InputError as error:
             faults.append(str(error))
+    written.checksums.save()
     if faults:
-        advice = "Not every case was predicted. Mend these and add --continue_prediction:"
+        advice = "Not every case was predicted. Fix these and add --continue_prediction:"
         raise InputError("\n".join([advice, *faults]))
-    return [files[name][0] for name in part]
+    return [out / f"{case}{trained.ending}" for case in part]

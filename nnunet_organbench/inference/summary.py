@@ -2,32 +2,37 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from nnunetv2.evaluation.evaluate_predictions import save_summary_json
+from nnunetv2.evaluation.evaluate_predictions import load_summary_json, save_summary_json
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 
-from nnunet_organbench.files import replacing
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.readers.maps import read_label_map
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.processes import for_each
 
 SUMMARY = "summary.json"
 
 
-def write_summary(references: Path, maps: Sequence[Path], labels: LabelManager) -> dict[str, Any]:
+def write_summary(
+    references: Path, written: Written, maps: Sequence[str], labels: LabelManager
+) -> dict[str, Any]:
     """Count each map against its namesake in `references`, and write the summary beside them."""
-    regions = labels.foreground_regions if labels.has_regions else labels.foreground_labels
+    regions = _regions(labels)
 
-    def count(path: Path) -> dict[str, Any]:
-        confusion = _confusion(references / path.name, path, labels)
+    def count(name: str) -> dict[str, Any]:
+        reference, prediction = references / name, written.folder / name
         return {
-            "reference_file": str(references / path.name),
-            "prediction_file": str(path),
-            "metrics": {region: _metrics(confusion, region) for region in regions},
+            "reference_file": str(reference),
+            "prediction_file": str(prediction),
+            "metrics": _count(reference, prediction, labels),
         }
 
     cases = for_each(count, sorted(maps), "Counting voxels")
@@ -37,9 +42,36 @@ def write_summary(references: Path, maps: Sequence[Path], labels: LabelManager) 
         "mean": {region: mean.to_dict() for region, mean in means.items()},
         "foreground_mean": pd.DataFrame([*means.values()]).mean(skipna=False).to_dict(),
     }
-    with replacing(maps[0].with_name(SUMMARY)) as partial:
-        save_summary_json(summary, str(partial))
+    written.write(SUMMARY, lambda path: save_summary_json(summary, str(path)))
     return summary
+
+
+def summarised_maps(references: Path, folder: Path, labels: LabelManager) -> list[str]:
+    """Name the maps that still have the voxel counts in the summary, and so are unedited."""
+
+    def is_same(case: dict[str, Any]) -> bool:
+        with suppress(InputError, KeyError):
+            name = Path(case["prediction_file"]).name
+            now = _count(references / name, folder / name, labels)
+            counts = product(now, ("TP", "FP", "FN"))
+            return all(now[region][n] == case["metrics"][region][n] for region, n in counts)
+        return False
+
+    try:
+        cases = load_summary_json(str(folder / SUMMARY))["metric_per_case"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    same = for_each(is_same, cases, "Checking earlier maps")
+    return [Path(case["prediction_file"]).name for case in compress(cases, same)]
+
+
+def _regions(labels: LabelManager) -> list[Any]:
+    return labels.foreground_regions if labels.has_regions else labels.foreground_labels
+
+
+def _count(reference: Path, prediction: Path, labels: LabelManager) -> dict[Any, dict[str, float]]:
+    confusion = _confusion(reference, prediction, labels)
+    return {region: _metrics(confusion, region) for region in _regions(labels)}
 
 
 def _confusion(reference: Path, prediction: Path, labels: LabelManager) -> np.ndarray:

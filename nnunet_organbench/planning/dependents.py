@@ -34,7 +34,7 @@ _MODEL_KEYS = ("patch_size", "batch_size", "batch_dice", "architecture")
 def changes(old: Plans, new: Plans, configuration: str, trainer: str | None = None) -> list[str]:
     """Name the settings that differ, of those that the data or else `trainer`'s model uses."""
     before, after = (_used(plans, configuration, trainer) for plans in (old, new))
-    # Stock plans lack our keys, and stock trainers ignore them.
+    # Stock plans lack our keys, and those of 0.2.0 lack the checksums.
     return [key for key in before if key in after and before[key] != after[key]]
 
 
@@ -43,6 +43,8 @@ def _used(plans: Plans, configuration: str, trainer: str | None) -> dict[str, An
     used = {key: settings[key] for key in _DATA_KEYS + (_MODEL_KEYS if trainer else ())}
     if PLANS_KEY in plans:
         used["the raw files"] = plans[PLANS_KEY]["data"]
+        if "content" in plans[PLANS_KEY]:
+            used["the raw files' checksums"] = plans[PLANS_KEY]["content"]
         if trainer:
             used |= plans[PLANS_KEY]["overrides"]["recipe"]
             used["the network's options"] = stored_options(plans, trainer)

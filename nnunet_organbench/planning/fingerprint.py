@@ -1,5 +1,6 @@
 """nnU-Net's fingerprint, taken in threads and through a reader that respects orientation."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from nnunetv2.imageio.reader_writer_registry import recursive_find_reader_writer
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.io.plain_headers import plain_files
 from nnunet_organbench.planning.raw import Case, RawDataset, check_cases
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.workspace import nnunet_folder
@@ -24,33 +26,37 @@ def fingerprint(raw: RawDataset, *, workers: int) -> dict[str, Any]:
 
     A fingerprint from stock nnU-Net is neither used nor replaced: its axes are in file order.
     """
-    scratch = nnunet_folder("preprocessed") / raw.scratch_name
-    kept = scratch / f"fingerprint-{raw.digest}.json"
+    kept = fingerprint_file(raw, raw.digests["content"])
     if not kept.is_file():
         check_cases(raw, workers=workers)
         write_json(kept, _extract(raw, workers))
     content = read_json(kept)
-    stock = scratch.parent / "dataset_fingerprint.json"  # the planner and trainer insist on it
+    stock = kept.parents[1] / "dataset_fingerprint.json"  # the planner and trainer insist on it
     if not stock.is_file():
         write_json(stock, content)
     return content
+
+
+def fingerprint_file(raw: RawDataset, digest: str) -> Path:
+    """Return where the fingerprint is kept for the raw files that have, or had, this digest."""
+    return nnunet_folder("preprocessed") / raw.scratch_name / f"fingerprint-{digest}.json"
 
 
 def _extract(raw: RawDataset, workers: int) -> dict[str, Any]:
     reader = recursive_find_reader_writer_by_name(raw.reader)
 
     def analyse(case: Case) -> tuple:
-        files = [*map(str, case.images)], str(case.label)
-        try:
-            return DatasetFingerprintExtractor.analyze_case(
-                *files, reader, SAMPLES // len(raw.cases)
-            )
-        # Readers report a damaged file with almost any exception, and nnU-Net asserts on NaN.
-        except Exception as error:
-            raise InputError(
-                f"{' or '.join(files[0])} is damaged, or has voxels that are not numbers "
-                f"({type(error).__name__}: {error}). Export it again, or remove its case."
-            ) from error
+        with plain_files(case.files, raw.reader) as (*images, label):
+            try:
+                return DatasetFingerprintExtractor.analyze_case(
+                    images, label, reader, SAMPLES // len(raw.cases)
+                )
+            # Readers report damage with almost any exception, and nnU-Net asserts on NaN.
+            except Exception as error:
+                raise InputError(
+                    f"{' or '.join(map(str, case.images))} is damaged, or has voxels that are not "
+                    f"numbers ({type(error).__name__}: {error}). Export it again, or remove it."
+                ) from error
 
     analyses = for_each(analyse, [*raw.cases.values()], "Fingerprinting", workers=workers)
     shapes, spacings, samples, _, shares = zip(*analyses, strict=True)

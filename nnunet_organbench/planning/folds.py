@@ -25,9 +25,8 @@ def shared_folds(raw: RawDataset, preprocessed: Path, count: int | None) -> list
         return [{part: list(map(str, cases)) for part, cases in fold.items()} for fold in made]
 
     path, splits = existing[0], read_splits(existing[0])
-    fix = "Mend it, or delete it if no model has been trained on it."
-    if splits != read_splits(existing[-1]):
-        raise InputError(f"{path} differs from {existing[-1]}. Delete the one you do not want.")
+    fix = "Fix it, or delete it if no model has been trained on it."
+    require_same_splits(raw.folder, preprocessed)
     if count not in (None, len(splits)):
         raise InputError(
             f"{path} has {len(splits)} folds, but the overrides ask for {count}. Take `folds` out "
@@ -39,6 +38,13 @@ def shared_folds(raw: RawDataset, preprocessed: Path, count: int | None) -> list
         if leaked := sorted({*split["train"]} & {*split["val"]}):
             raise InputError(f"{path}: fold {fold} both trains and validates on {leaked}. {fix}")
     return splits
+
+
+def require_same_splits(raw: Path, preprocessed: Path) -> None:
+    """Raise `InputError` if the raw data set has another split than the trainers read."""
+    files = _existing(raw, preprocessed)
+    if len(files) > 1 and read_splits(files[0]) != read_splits(files[1]):
+        raise InputError(f"{files[0]} differs from {files[1]}. Delete the one you do not want.")
 
 
 def fold_count(raw: Path, preprocessed: Path, count: int | None) -> int:

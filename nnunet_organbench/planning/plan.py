@@ -8,12 +8,16 @@ from typing import Any
 
 from filelock import FileLock
 
+from nnunet_organbench.datasets.images import resampled_size
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.io.plain_headers import unit_dropped_mm
+from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.splits import SPLITS, Split
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.planning.architectures import check_networks, unfit_architectures
 from nnunet_organbench.planning.dependents import refuse_harmful_changes
-from nnunet_organbench.planning.fingerprint import fingerprint
+from nnunet_organbench.planning.fingerprint import fingerprint, fingerprint_file
 from nnunet_organbench.planning.folds import shared_folds
 from nnunet_organbench.planning.overrides import (
     CONFIGURATIONS,
@@ -21,12 +25,15 @@ from nnunet_organbench.planning.overrides import (
     PLANS_KEY,
     Overrides,
     read_overrides,
+    read_plans,
+    stored_overrides,
 )
 from nnunet_organbench.planning.planner import BenchmarkPlanner
-from nnunet_organbench.planning.preprocess import copy_references, preprocess
-from nnunet_organbench.planning.raw import RawDataset, read_raw_dataset
-from nnunet_organbench.processes import check_workers, usable_cores
+from nnunet_organbench.planning.preprocess import check_copies, preprocess, write_copies
+from nnunet_organbench.planning.raw import Case, RawDataset, read_raw_dataset
+from nnunet_organbench.processes import check_workers, for_each, usable_cores
 from nnunet_organbench.settings import check_settings
+from nnunet_organbench.wording import listing
 from nnunet_organbench.workspace import (
     dataset_name,
     nnunet_folder,
@@ -70,18 +77,22 @@ def plan(
 
     with FileLock(nnunet_folder("preprocessed") / raw.scratch_name / "plan.lock"):
         splits = shared_folds(raw, folder, settings.folds)
-        old = read_json(plans_file) if plans_file.is_file() else None
-        if old is not None and not (isinstance(old, dict) and "configurations" in old):
-            raise InputError(f"{plans_file} is not a plans file. Choose another name.")
+        old = read_plans(plans_file)
         plans = make_plans(raw, fingerprint(raw, workers=workers), settings, source)
-        plans["configurations"] = (old["configurations"] if old else {}) | plans["configurations"]
+        raw.checksums.save()
+        _check_sizes(raw, plans, workers)
+        if old:
+            others = old["configurations"] | plans["configurations"]
+            plans = old | plans | {"configurations": others}
         refuse_harmful_changes(old, plans, plans_file)
-        write_json(folder / "dataset.json", raw.description)
+        _refuse_losing_edits(raw, old, plans, plans_file)
+        written = Written(folder, "Make your corrections in nnUNet_raw")
+        write_copies(check_copies(raw, written), written)
         if not (folder / SPLITS).is_file():
             write_json(folder / SPLITS, splits)
-        write_json(plans_file, plans)
+        if plans != old:
+            write_json(plans_file, plans)
         _describe(plans, raw, splits)
-        copy_references(raw, folder)
         for configuration in CONFIGURATIONS:
             preprocess(raw, plans, configuration, folder, workers=workers)
     return plans_file
@@ -94,8 +105,45 @@ def make_plans(
     # nnU-Net's planner narrates the configurations that we then drop.
     with contextlib.redirect_stdout(io.StringIO()):
         plans = BenchmarkPlanner(raw, fingerprint, overrides, source).plan_experiment()
-    ours = {"format": PLANS_FORMAT, "data": raw.digest, "overrides": overrides.as_json()}
+    ours = {"format": PLANS_FORMAT, **raw.digests, "overrides": overrides.as_json()}
     return json.loads(json.dumps(plans | {PLANS_KEY: ours}))  # as they will be read back
+
+
+def _check_sizes(raw: RawDataset, plans: dict[str, Any], workers: int) -> None:
+    def check(case: Case) -> None:
+        image = open_volume(case.images[0])
+        for name in CONFIGURATIONS:
+            resampled_size(image, plans["configurations"][name]["spacing"])
+
+    for_each(check, [*raw.cases.values()], "Checking sizes", workers=workers)
+
+
+def _refuse_losing_edits(
+    raw: RawDataset, old: dict[str, Any] | None, new: dict[str, Any], file: Path
+) -> None:
+    """Raise `InputError` if `new` would replace a value that we did not put in `old`."""
+    if old is None or not (replaced := _differing(old, new)):
+        return
+    advice = "To keep it, plan under another name (--name MyPlans). To replace it, delete it."
+    if PLANS_KEY not in old:
+        raise InputError(f"{file} was not written by organbench plan. {advice}")
+    kept = (fingerprint_file(raw, old[PLANS_KEY].get(key, "")) for key in ("content", "data"))
+    if not (earlier := next(filter(Path.is_file, kept), None)):
+        raise InputError(f"{file} was planned from other raw files. {advice}")
+    unedited = make_plans(raw, read_json(earlier), stored_overrides(old), str(file))
+    if edited := replaced & _differing(old, unedited):
+        raise InputError(
+            f"{file} was edited ({listing(sorted(edited))}), and planning would undo that. {advice}"
+        )
+
+
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+    """Name the settings of `old` that `new` changes or lacks, but for our own record."""
+    keys = {key for key in old.keys() - {PLANS_KEY, "configurations"} if old[key] != new.get(key)}
+    for name in CONFIGURATIONS:
+        before, after = old["configurations"].get(name, {}), new["configurations"][name]
+        keys |= {f"{name}.{key}" for key in before if before[key] != after.get(key)}
+    return keys
 
 
 def _describe(plans: dict[str, Any], raw: RawDataset, splits: list[Split]) -> None:
@@ -108,5 +156,8 @@ def _describe(plans: dict[str, Any], raw: RawDataset, splits: list[Split]) -> No
         spacing = " × ".join(f"{mm:.3g}" for mm in configuration["spacing"])
         patch = " × ".join(map(str, configuration["patch_size"]))
         print(f"  {name}: spacing {spacing} mm, patch {patch}")
+    images = (open_volume(case.images[0]) for case in raw.cases.values())
+    if any(unit_dropped_mm(image, raw.reader) != 1 for image in images):
+        print("  note: images are converted to mm. nnUNetv2_predict cannot; use organbench predict")
     for reason in unfit_architectures(plans):
         print(f"  note: {reason}")

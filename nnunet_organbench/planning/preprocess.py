@@ -1,13 +1,16 @@
 """nnU-Net's preprocessing, case by case, so that an interrupted run goes on where it stopped."""
 
-import filecmp
+import pickle
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from nnunet_organbench.files import replacing
+from nnunet_organbench.files import json_bytes
+from nnunet_organbench.io.plain_headers import PLACEMENT_KEY, odd_placement, plain_files
+from nnunet_organbench.io.written import Owner, Save, Written, holds_json
 from nnunet_organbench.planning.raw import RawDataset
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.resampling.preprocessor import planned_preprocessor
@@ -28,10 +31,15 @@ def preprocess(
         case = raw.cases[name]
         stage = staging / name
         stage.mkdir(parents=True)
-        images = [str(image) for image in case.images]
-        preprocessor.run_case_save(
-            str(stage / name), images, str(case.label), manager, settings, raw.description
-        )
+        with plain_files(case.files, plans["image_reader_writer"]) as (*images, label):
+            preprocessor.run_case_save(
+                str(stage / name), images, label, manager, settings, raw.description
+            )
+        if placement := odd_placement(case.images[0]):
+            file = stage / f"{name}.pkl"
+            file.write_bytes(
+                pickle.dumps(pickle.loads(file.read_bytes()) | {PLACEMENT_KEY: placement})
+            )
         target.mkdir(exist_ok=True)
         # The .pkl moves last, so its presence means that the case is whole.
         for file in sorted(stage.iterdir(), key=lambda file: file.suffix == ".pkl"):
@@ -42,10 +50,32 @@ def preprocess(
     shutil.rmtree(staging, ignore_errors=True)
 
 
-def copy_references(raw: RawDataset, folder: Path) -> None:
-    """Put the label maps where nnU-Net's final validation looks for them."""
+def check_copies(raw: RawDataset, written: Written) -> dict[str, Save | None]:
+    """List what nnU-Net's trainer needs of the raw files, each with its writer if it is outdated.
+
+    Raises:
+        InputError: If an outdated copy is not ours to replace.
+    """
+
+    def describe(path: Path) -> None:
+        path.write_bytes(json_bytes(raw.description))
+
+    is_described = holds_json(written.folder / "dataset.json", raw.description)
+    copies: dict[str, Save | None] = {"dataset.json": None if is_described else describe}
     for name, case in raw.cases.items():
-        copy = folder / "gt_segmentations" / f"{name}{raw.description['file_ending']}"
-        if not (copy.is_file() and filecmp.cmp(case.label, copy, shallow=False)):
-            with replacing(copy) as partial:
-                shutil.copyfile(case.label, partial)
+        copy = f"gt_segmentations/{name}{raw.description['file_ending']}"
+        path = written.folder / copy
+        is_copied = path.is_file() and written.checksums(path) == raw.checksums(case.label)
+        copies[copy] = None if is_copied else partial(shutil.copyfile, case.label)
+    written.require_ours(name for name, save in copies.items() if save)
+    return copies
+
+
+def write_copies(copies: dict[str, Save | None], written: Written) -> None:
+    """Write the outdated ones of `check_copies`, and record the others as ours."""
+    written.remove_leftovers(copies)
+    for name, save in copies.items():
+        if save:
+            written.write(name, save)
+        elif written.owner(name) is not Owner.WE:
+            written.adopt(name)

@@ -7,10 +7,17 @@ from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.io.labels import load_label_set
+from nnunet_organbench.planning.folds import require_same_splits
 from nnunet_organbench.scoring import sources
 from nnunet_organbench.scoring.tolerances import load_tolerances
 from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
-from nnunet_organbench.study.schedule import amos_steps, cohort_steps, plan_step, prediction_step
+from nnunet_organbench.study.schedule import (
+    amos_steps,
+    cohort_steps,
+    plan_step,
+    prediction_step,
+    study_steps,
+)
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.wording import listing
 
@@ -28,6 +35,9 @@ def check_inputs(study: Study) -> None:
             "scored on the old files. Restore it. Or, to start again, give the plans another name "
             f"in the overrides, or delete {study.preprocessed} and the models' folders."
         )
+    if plan_step(study).is_done():
+        require_same_splits(study.raw, study.preprocessed)
+    refuse_edited_maps(study)
     described = (folder / "dataset.json" for folder in (study.raw, study.preprocessed))
     path = next((path for path in described if path.is_file()), None)
     if path is None and not settings.amos:
@@ -44,6 +54,15 @@ def check_inputs(study: Study) -> None:
         costs=settings.scoring.costs,
         margin=settings.scoring.margin,
     )
+
+
+def refuse_edited_maps(study: Study) -> None:
+    """Raise `InputError` for a corrected map, which would be scored as the model's own."""
+    if edited := [path for step in study_steps(study) for path in step.edited()]:
+        raise InputError(
+            f"{listing(edited)} changed after the prediction, and cannot be scored as the model's. "
+            "Move those files away, and run the study to predict them again."
+        )
 
 
 def _external_cases(study: Study, description: dict) -> list[str] | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from nnunet_organbench.analysis.writing import REPORT, Results
 from nnunet_organbench.study.launcher import Outcome
 from nnunet_organbench.study.local import device_slots, run_locally
-from nnunet_organbench.study.preflight import check_inputs
+from nnunet_organbench.study.preflight import check_inputs, refuse_edited_maps
 from nnunet_organbench.study.report import finished_models, report_study
 from nnunet_organbench.study.schedule import report_step, study_steps
 from nnunet_organbench.study.slurm import submit
@@ -30,9 +30,15 @@ def run_study(study_file: str | Path, *, report_only: bool = False) -> StudyOutc
     """Do whatever the study still lacks, or with `report_only` just report on what it has."""
     with open_study(study_file) as study:
         failed = {}
-        if not report_only:
+        if report_only:
+            refuse_edited_maps(study)
+        else:
             steps = study_steps(study)
             check_inputs(study)
+            study.take_stock()
+            for step in steps:
+                if step.is_done():
+                    step.take_stock()
             if study.settings.slurm:
                 submit(steps, report_step(study), study.settings.slurm)
                 return StudyOutcome()

@@ -5,7 +5,8 @@ from typing import Any
 from nnunet_organbench.datasets.totalsegmentator import MANIFEST
 from nnunet_organbench.files import read_text
 from nnunet_organbench.planning.overrides import CONFIGURATIONS
-from nnunet_organbench.study.steps import Prediction, Step, Training
+from nnunet_organbench.study.prediction import Prediction
+from nnunet_organbench.study.steps import Conversion, Step, Training
 from nnunet_organbench.study.study import Model, Study, preset_or_file
 
 
@@ -24,7 +25,13 @@ def amos_steps(study: Study) -> list[Step]:
     if not study.settings.amos:
         return []
     command = ("organbench", "convert", "amos", study.settings.amos, "-d", study.settings.dataset)
-    return [Step(**_common(study, "convert-amos", *command), outputs=(study.raw / "dataset.json",))]
+    step = Conversion(
+        **_common(study, "convert-amos", *command),
+        outputs=(study.raw / "dataset.json",),
+        source=study.settings.amos,
+        target=study.raw,
+    )
+    return [step]
 
 
 def cohort_steps(study: Study) -> list[Step]:
@@ -36,10 +43,12 @@ def cohort_steps(study: Study) -> list[Step]:
     choice = (
         ("--case-list", listed) if listed else ("--cases", external.cases, "--seed", external.seed)
     )
-    step = Step(
+    step = Conversion(
         **_common(study, "convert-totalsegmentator", *command, *choice),
         settings=listed and read_text(listed),
         outputs=(study.cohort / MANIFEST,),
+        source=external.totalsegmentator,
+        target=study.cohort,
     )
     return [step]
 
@@ -98,7 +107,8 @@ def prediction_step(study: Study, model: Model) -> Prediction:
         outputs=(predictions,),
         images=images,
         predictions=predictions,
-        fold_folders=tuple(step.fold_folder for step in trainings),
+        model=model.folder,
+        folds=study.folds,
         checkpoint=study.settings.checkpoint,
     )
 

@@ -103,7 +103,7 @@ def _submit(step: Step, settings: Slurm, condition: str, after: Sequence[str]) -
         job = executor.submit(StepJob(step)).job_id
     except FailedJobError as error:
         raise InputError(
-            f"Slurm refused {step.name}: {str(error).strip()}. Mend the [slurm] table and run "
+            f"Slurm refused {step.name}: {str(error).strip()}. Fix the [slurm] table and run "
             "the study again; the jobs already submitted are kept."
         ) from error
     write_text(step.file("job"), job)

@@ -15,6 +15,7 @@ from nnunet_organbench.study.slurm import queued_jobs
 from nnunet_organbench.study.steps import Step, Training
 from nnunet_organbench.study.study import open_study
 from nnunet_organbench.training.record import read_record
+from nnunet_organbench.wording import listing
 
 
 def study_status(study_file: str | Path) -> pd.DataFrame:
@@ -22,7 +23,7 @@ def study_status(study_file: str | Path) -> pd.DataFrame:
 
     The columns are step, model, fold, state, epoch, epochs, seconds_left, log and note. A state is
     `done`, `running`, `queued`, `failed`, `stopped` or `waiting`. The plan is `outdated` once the
-    raw files have changed.
+    raw files have changed, and a step is `edited` if one of its label maps was.
     """
     with open_study(study_file) as study:
         places: dict[str, tuple[str, int | None]] = {}
@@ -53,6 +54,8 @@ def study_status(study_file: str | Path) -> pd.DataFrame:
 def _state(step: Step, queued: Collection[str]) -> str:
     if step.is_running():
         return "running"
+    if step.edited():
+        return "edited"
     if step.is_done():
         return "done"
     if step.name in queued:
@@ -65,7 +68,9 @@ def _state(step: Step, queued: Collection[str]) -> str:
 
 
 def _note(step: Step, state: object) -> str | None:
-    """Say how far a running step is, or why a failed one did."""
+    """Say how far a running step is, why a failed one did, or which maps were edited."""
+    if state == "edited":
+        return f"{listing(step.edited())} changed after the prediction"
     return step.progress() if state == "running" else step.failure() if state == "failed" else None
 
 

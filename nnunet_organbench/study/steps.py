@@ -8,13 +8,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nnunet_organbench.datasets.images import list_images
-from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import file_digest, read_json, write_json
+from nnunet_organbench.datasets.layout import changed_sources
+from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.io.readers.formats import volume_name
-from nnunet_organbench.io.readers.maps import read_label_map
+from nnunet_organbench.io.written import Written, holds_json
 from nnunet_organbench.progress import last_report, time_left
-from nnunet_organbench.training.record import read_record, validated_checkpoint
+from nnunet_organbench.training.record import read_record, validated_checkpoint, validation_note
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +46,14 @@ class Step:
 
     def is_done(self) -> bool:
         present = bool(self.outputs) and all(path.exists() for path in self.outputs)
-        return (
-            present and self.file("done").is_file() and read_json(self.file("done")) == self._mark()
-        )
+        return present and holds_json(self.file("done"), self._mark())
+
+    def edited(self) -> list[Path]:
+        """List the step's label maps that were changed by hand, and so are not the model's."""
+        return []
+
+    def take_stock(self) -> None:
+        """Note the checksums of a finished step's files, for later checks."""
 
     def is_running(self) -> bool:
         """Tell whether any launcher, on any machine that shares the folder, is at this step."""
@@ -89,6 +93,21 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conversion(Step):
+    """A download converted to `target`. It is to be done again when a file in `source` changes."""
+
+    source: Path
+    target: Path
+
+    def is_done(self) -> bool:
+        return super().is_done() and not changed_sources(Written(self.target), self.source)
+
+    def take_stock(self) -> None:
+        changed_sources(written := Written(self.target), self.source)
+        written.checksums.save()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Training(Step):
     """One fold of one model. The trainer's own files say how far it is, whoever started it."""
 
@@ -101,7 +120,18 @@ class Training(Step):
         return (*self.arguments, "--val" if trained else "--c", *best)
 
     def is_done(self) -> bool:
-        return validated_checkpoint(self.fold_folder) == self.checkpoint
+        return validated_checkpoint(self.fold_folder) == self.checkpoint and self._holds(
+            self._maps()
+        )
+
+    def edited(self) -> list[Path]:
+        maps = self._maps()
+        return [maps.folder / name for name in maps.edited_volumes()]
+
+    def take_stock(self) -> None:
+        self._holds(maps := self._maps())
+        maps.edited_volumes()
+        maps.checksums.save()
 
     def progress(self) -> str | None:
         record = read_record(self.fold_folder)
@@ -120,59 +150,13 @@ class Training(Step):
             return None
         return record.seconds_per_epoch * (record.epochs - record.epochs_done)
 
+    def _maps(self) -> Written:
+        return Written(validation_note(self.fold_folder).parent)
 
-@dataclass(frozen=True, kw_only=True)
-class Prediction(Step):
-    """One model's ensemble on the external set. A rerun keeps each map that still holds."""
-
-    images: Path
-    predictions: Path
-    fold_folders: tuple[Path, ...]
-    checkpoint: str
-
-    def before(self) -> None:
-        super().before()
-        note, now = self.predictions / "organbench.json", self._sources()
-        then = read_json(note) if note.is_file() else {"weights": None, "images": {}}
-        for path in self._maps():
-            case = _case(path)
-            try:
-                read_label_map(path)  # one that nnUNetv2_predict wrote may have been cut short
-                holds = _origin(then, case) == _origin(now, case)
-            except InputError:
-                holds = False
-            if not holds:
-                path.unlink()
-        write_json(note, now)
-
-    def is_done(self) -> bool:
-        if not (all(map(Path.is_dir, self.fold_folders)) and super().is_done()):
+    def _holds(self, maps: Written) -> bool:
+        """Tell whether no map was deleted, and the checkpoint is the one that made them."""
+        file = self.fold_folder / f"checkpoint_{self.checkpoint}.pth"
+        used = read_json(validation_note(self.fold_folder)).get("sha256")
+        if used and file.is_file() and maps.checksums(file) != used:
             return False
-        return {*map(_case, self._maps())} == read_json(self.file("done"))["images"].keys()
-
-    def _mark(self) -> Any:
-        return self._sources()
-
-    def _maps(self) -> list[Path]:
-        return sorted(self.predictions.glob(f"[!.]*{self._ending()}"))
-
-    def _ending(self) -> str:
-        return read_json(self.fold_folders[0].parent / "dataset.json")["file_ending"]
-
-    def _sources(self) -> dict[str, Any]:
-        records = map(read_record, self.fold_folders)
-        cases = list_images(self.images, self._ending()).cases if self.images.is_dir() else {}
-        images = {
-            case: [file_digest(path, whole=False) for path in files]
-            for case, files in cases.items()
-        }
-        weights = [self.checkpoint, *(record and record.run_id for record in records)]
-        return {"checkpoint": self.checkpoint, "weights": weights, "images": images}
-
-
-def _origin(sources: dict[str, Any], case: str) -> tuple[Any, Any]:
-    return sources["weights"], sources["images"].get(case)
-
-
-def _case(path: Path) -> str:
-    return volume_name(path) or path.name
+        return not any(volume_name(Path(name)) for name in maps.deleted())

@@ -3,13 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_organbench.datasets.amos import amos_name
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.files import read_json
+from nnunet_organbench.files import write_json
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning.architectures import check_networks, find_architecture
 from nnunet_organbench.planning.folds import fold_count
@@ -18,6 +18,7 @@ from nnunet_organbench.planning.overrides import (
     PLANS_KEY,
     Overrides,
     read_overrides,
+    read_plans,
 )
 from nnunet_organbench.planning.raw import read_raw_dataset
 from nnunet_organbench.processes import environment
@@ -87,14 +88,29 @@ class Study:
         given = self.settings.scoring.tolerance
         return preset_or_file(given, self.file) if isinstance(given, str) else given
 
+    @property
+    def plans_file(self) -> Path:
+        return self.preprocessed / f"{self.overrides.name}.json"
+
     def raw_has_changed(self) -> bool:
         """Tell whether the raw files differ from those planned. They may have been archived."""
-        file = self.preprocessed / f"{self.overrides.name}.json"
-        planned = read_json(file).get(PLANS_KEY) if file.is_file() else None
+        if not (planned := (read_plans(self.plans_file) or {}).get(PLANS_KEY)):
+            return False
         try:
-            return planned is not None and planned["data"] != read_raw_dataset(self.dataset).digest
+            digests = read_raw_dataset(self.dataset).digests
         except InputError:
             return any(self.raw.glob("imagesTr/[!.]*"))
+        return any(planned.get(key, now) != now for key, now in digests.items())
+
+    def take_stock(self) -> None:
+        """Note the unchanged raw files' checksums, which the plans of 0.2.0 lack."""
+        plans = read_plans(self.plans_file)
+        with suppress(InputError):  # they have been archived
+            raw = read_raw_dataset(self.dataset)
+            if plans and plans.get(PLANS_KEY, {}).get("data") == raw.digests["data"]:
+                raw.checksums.save()
+                if "content" not in plans[PLANS_KEY]:
+                    write_json(self.plans_file, plans | {PLANS_KEY: plans[PLANS_KEY] | raw.digests})
 
     def predictions(self, model: Model) -> Path:
         return self.output / "predictions" / model.name

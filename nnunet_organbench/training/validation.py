@@ -6,17 +6,20 @@ from pathlib import Path
 import torch.distributed as dist
 
 from nnunet_organbench.engine import is_fast
-from nnunet_organbench.files import read_json, remove_partials, write_json
+from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.inference.cases import open_window, predict_cases
-from nnunet_organbench.inference.export import Case, output_files
+from nnunet_organbench.inference.export import Case
 from nnunet_organbench.inference.model import TrainedModel, not_covered
-from nnunet_organbench.inference.summary import SUMMARY, write_summary
+from nnunet_organbench.inference.summary import SUMMARY, summarised_maps, write_summary
+from nnunet_organbench.io.plain_headers import PLACEMENT_KEY, placement_like
+from nnunet_organbench.io.predictions import Predictions, recorded_origin
+from nnunet_organbench.io.written import Owner, Written
 from nnunet_organbench.processes import usable_cores
 from nnunet_organbench.progress import progress
 from nnunet_organbench.training.recipe import RecipeTrainer
 from nnunet_organbench.training.record import validated_checkpoint, validation_note
 
-# Says which weights made the maps beside it, from before the first is written.
+# Where 0.2.0 noted the weights that made the maps beside it.
 _WEIGHTS = ".weights.json"
 # The ranks meet after this many cases each, so that none waits long enough for NCCL to give up.
 _CASES_BETWEEN_BARRIERS = 10
@@ -36,21 +39,32 @@ def validate(
     """
     model, names = _live_model(trainer), sorted(trainer.do_split()[1])
     note = validation_note(Path(trainer.output_folder))
-    folder, is_first = note.parent, trainer.local_rank == 0
-    if is_first:
-        _clear(folder, names, model, checkpoint)
+    written, is_first = Written(note.parent, "Move that folder away"), trainer.local_rank == 0
+    origin, cases = {"weights": model.weights_digest()}, dict.fromkeys(names, ())
+    predictions = Predictions(written, model.ending, origin, cases, model=checkpoint)
     grid = model.configuration
-    if not_covered(grid, model.dataset_json) or grid.next_stage_names:
+    by_stock = bool(not_covered(grid, model.dataset_json) or grid.next_stage_names)
+    if is_first:
+        _inherit(predictions, trainer, checkpoint)
+        _clear(predictions, save_probabilities, by_stock=by_stock)
+    if by_stock:
         _meet(trainer)
-        stock(save_probabilities)
+        try:
+            stock(save_probabilities)
+        finally:
+            if is_first:
+                _record_stock_files(predictions, save_probabilities)
     else:
         trainer.set_deep_supervision_enabled(False)
-        _predict(trainer, model, [folder / name for name in names], save_probabilities)
+        _predict(trainer, model, predictions, save_probabilities)
         trainer.set_deep_supervision_enabled(True)
         if is_first:
-            _summarise(trainer, model, [folder / f"{name}{model.ending}" for name in names])
+            _summarise(trainer, model, written, [f"{name}{model.ending}" for name in names])
     if is_first:
-        write_json(note, {"checkpoint": checkpoint})
+        file = note.parents[1] / f"checkpoint_{checkpoint}.pth"
+        checksum = written.checksums(file) if file.is_file() else None
+        written.checksums.save()
+        write_json(note, {"checkpoint": checkpoint, "sha256": checksum, "fold": trainer.fold})
 
 
 def _live_model(trainer: RecipeTrainer) -> TrainedModel:
@@ -66,41 +80,65 @@ def _live_model(trainer: RecipeTrainer) -> TrainedModel:
     )
 
 
-def _clear(folder: Path, names: Sequence[str], model: TrainedModel, checkpoint: str | None) -> None:
+def _inherit(predictions: Predictions, trainer: RecipeTrainer, checkpoint: str | None) -> None:
+    """Record what 0.2.0 left. Its summary shows which maps are unedited."""
+    folder, ending = predictions.folder, predictions.ending
+    mark, finished = folder / _WEIGHTS, validated_checkpoint(folder.parent)
+    if recorded_origin(folder) is not None or not (finished or mark.is_file()):
+        return
+    origin = predictions.origin if finished == checkpoint else {"weights": None}
+    origin = read_json(mark) if mark.is_file() else origin
+    unedited = summarised_maps(_references(trainer), folder, trainer.label_manager)
+    proven = {name.removesuffix(ending) for name in unedited}
+    earlier = Predictions(predictions.written, ending, origin, predictions.images)
+    earlier.inherit(proven.__contains__, proven=proven, ours=[SUMMARY])
+    mark.unlink(missing_ok=True)
+
+
+def _clear(predictions: Predictions, probabilities: bool, *, by_stock: bool) -> None:
     """Delete all that other weights made. After a finished validation, every map is made anew."""
-    mark, weights = folder / _WEIGHTS, {"weights": model.weights_digest()}
-    finished = validated_checkpoint(folder.parent)
-    same = read_json(mark) == weights if mark.is_file() else finished and finished == checkpoint
-    validation_note(folder.parent).unlink(missing_ok=True)
-    (folder / SUMMARY).unlink(missing_ok=True)
-    remove_partials(folder)
-    for name in names if finished or not same else ():
-        for file in output_files(folder / name, model.ending, probabilities=not same):
-            file.unlink(missing_ok=True)
-    write_json(mark, weights)
+    written, note = predictions.written, validation_note(predictions.folder.parent)
+    names, ending = [*predictions.images], predictions.ending
+    overwritten = [f"{name}{ending}" for name in names if by_stock]
+    written.require_ours([SUMMARY, *written.edited_volumes(), *overwritten])
+    todo = predictions.begin(
+        names, probabilities=probabilities, keep=not (by_stock or note.exists())
+    )
+    note.unlink(missing_ok=True)
+    maps = (f"{name}{ending}" for name in todo)
+    written.remove([SUMMARY, *(name for name in maps if written.owner(name) is Owner.WE)])
+    written.remove_leftovers([SUMMARY, note.name])
+
+
+def _record_stock_files(predictions: Predictions, probabilities: bool) -> None:
+    for name in predictions.images:
+        predictions.adopt(name, probabilities=probabilities)
+    if (predictions.folder / SUMMARY).is_file():
+        predictions.written.adopt(SUMMARY)
 
 
 def _predict(
-    trainer: RecipeTrainer, model: TrainedModel, outputs: Sequence[Path], probabilities: bool
+    trainer: RecipeTrainer, model: TrainedModel, predictions: Predictions, probabilities: bool
 ) -> None:
-    def is_done(output: Path) -> bool:
-        files = output_files(output, model.ending, probabilities=probabilities)
-        return all(file.is_file() for file in files)
-
     _meet(trainer)  # every rank must find the same cases to do
-    todo = [output for output in outputs if not is_done(output)]
+    todo = [
+        n for n in predictions.images if not predictions.is_done(n, probabilities=probabilities)
+    ]
     _meet(trainer)
     rank, ranks = trainer.local_rank, dist.get_world_size() if trainer.is_ddp else 1
-    dataset = trainer.dataset_class(trainer.preprocessed_dataset_folder, [o.name for o in todo])
+    dataset = trainer.dataset_class(trainer.preprocessed_dataset_folder, todo)
 
     def cases() -> Iterator[Case]:
-        for number, output in enumerate(todo):
+        for number, name in enumerate(todo):
             if number % (ranks * _CASES_BETWEEN_BARRIERS) == 0:
                 _meet(trainer)
             if number % ranks == rank:
-                trainer.print_to_log_file(f"predicting {output.name}")
-                image, *_, properties = dataset.load_case(output.name)
-                yield Case(image[:], properties, output)
+                trainer.print_to_log_file(f"predicting {name}")
+                image, *_, properties = dataset.load_case(name)
+                if PLACEMENT_KEY not in properties:  # 0.2.0 noted none
+                    reference = _references(trainer) / f"{name}{model.ending}"
+                    properties[PLACEMENT_KEY] = placement_like(reference, properties)
+                yield Case(image[:], properties, predictions.output(name))
 
     with progress("Validating", len(todo[::ranks]) if rank == 0 else 0) as advance:
         window = open_window(model, trainer.device)
@@ -111,9 +149,14 @@ def _predict(
     _meet(trainer)
 
 
-def _summarise(trainer: RecipeTrainer, model: TrainedModel, maps: Sequence[Path]) -> None:
-    references = Path(trainer.preprocessed_dataset_folder_base, "gt_segmentations")
-    summary = write_summary(references, maps, model.labels)
+def _references(trainer: RecipeTrainer) -> Path:
+    return Path(trainer.preprocessed_dataset_folder_base, "gt_segmentations")
+
+
+def _summarise(
+    trainer: RecipeTrainer, model: TrainedModel, written: Written, maps: Sequence[str]
+) -> None:
+    summary = write_summary(_references(trainer), written, maps, model.labels)
     for label, means in summary["mean"].items():
         trainer.logger.log_summary(f"final_val/class_{label}_dice", means["Dice"])
     dice = summary["foreground_mean"]["Dice"]

@@ -207,7 +207,7 @@ def rewrite_labels(raw, change):
         (lambda raw: (raw / "imagesTr/synthetic_001.nii.gz").touch(), "not named CASE_0000"),
         (
             lambda raw: cut_short(raw / "imagesTr/synthetic_001_0000.nii.gz"),
-            "001_0000.nii.gz is damaged",
+            "001_0000.nii.gz cannot be read",
         ),
         (lambda raw: (raw / "imagesTr/synthetic_001_0001.nii.gz").touch(), "one too many"),
         (lambda raw: (raw / "imagesTr/synthetic_001_0000.nii.gz").unlink(), "numTraining is 4"),

@@ -94,13 +94,18 @@ def test_a_study_with_the_documented_model_and_a_failing_one(planned, own_traine
         "predict-nnUNetTrainerBroken": "waiting",
     }
 
-    # Only a map that was cut short, or whose image changed, is predicted again.
+    # A changed map stops the study. Only one that is gone, or whose image changed, is made again.
     study.write_text(study.read_text().replace('"nnUNetTrainerBroken", "plain_unet", ', ""))
     maps = sorted(out.glob("predictions/nnUNetTrainerTwoLevel/*.nii.gz"))
     maps[0].write_bytes(maps[0].read_bytes()[:-9])
     image = nib.load(planned / "held out/images/new_1_0000.nii.gz")
     nib.save(nib.Nifti1Image(image.get_fdata() + 50, image.affine), image.get_filename())
     before = [path.stat().st_mtime_ns for path in maps]
+    for flags in ([], ["--dry-run"], ["--report-only"]):
+        assert main(["run", str(study), *flags]) == 2
+        assert f"{maps[0]} changed after the prediction" in capsys.readouterr().err
+    assert study_status(study)["state"].tolist() == ["done", "done", "edited", "done"]
+    maps[0].unlink()
     assert run_study(study).failed == {}
     assert [path.stat().st_mtime_ns != then for path, then in zip(maps, before, strict=True)] == [
         True,

@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from nnunet_organbench import predict
 from nnunet_organbench.inference.export import Export
 from nnunet_organbench.inference.summary import write_summary
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.training.record import validated_checkpoint
 from tests.inference.models import agreement, labels_of
 from tests.tiny import DATASET, make_trainer
@@ -61,8 +62,9 @@ def test_the_files_are_nnunets(planned, monkeypatch):
 
     # With nnU-Net's maps in place, the summary is nnU-Net's in every value.
     shutil.copytree(stock, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.json"))
-    (folder / "organbench.json").unlink()
-    trainer.perform_actual_validation(True)
+    references = Path(trainer.preprocessed_dataset_folder_base, "gt_segmentations")
+    maps = [path.name for path in folder.glob("*.nii.gz")]
+    write_summary(references, Written(folder), maps, trainer.label_manager)
     ours, theirs = ((each / "summary.json").read_text() for each in (folder, stock))
     rounded = {"parse_float": lambda text: round(float(text), 9)}
     np.testing.assert_equal(json.loads(ours, **rounded), json.loads(theirs, **rounded))
@@ -79,7 +81,7 @@ def test_counts_are_nnunets_with_regions_an_ignore_label_and_an_absent_organ(tmp
         nib.save(image.as_reoriented([[0, turn], [1, 1], [2, 1]]), tmp_path / side / "a.nii.gz")
     files = [tmp_path / side / "a.nii.gz" for side in ("true", "predicted")]
 
-    write_summary(tmp_path / "true", files[1:], labels)
+    write_summary(tmp_path / "true", Written(tmp_path / "predicted"), ["a.nii.gz"], labels)
 
     summary = load_summary_json(tmp_path / "predicted/summary.json")
     stock = compute_metrics(*map(str, files), NibabelIOWithReorient(), regions, 4)

@@ -1,0 +1,91 @@
+"""The step that predicts the external set."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnunet_organbench.datasets.images import list_images
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import read_json
+from nnunet_organbench.io.checksums import ends_digest
+from nnunet_organbench.io.predictions import (
+    ARGUMENTS,
+    Predictions,
+    State,
+    model_origin,
+    recorded_origin,
+)
+from nnunet_organbench.io.written import Written
+from nnunet_organbench.study.steps import Step
+from nnunet_organbench.training.record import read_record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(Step):
+    """One model's ensemble on the external set. A rerun keeps each map that still holds."""
+
+    images: Path
+    predictions: Path
+    model: Path
+    folds: tuple[int, ...]
+    checkpoint: str
+
+    def before(self) -> None:
+        if folder := self._folder():
+            self._inherit(folder)
+            folder.discard_stale()
+
+    def is_done(self) -> bool:
+        return bool((folder := self._folder()) and self._is_current(folder))
+
+    def edited(self) -> list[Path]:
+        return [self.predictions / name for name in Written(self.predictions).edited_volumes()]
+
+    def take_stock(self) -> None:
+        if folder := self._folder():
+            self._inherit(folder)
+            self._is_current(folder)
+            folder.written.checksums.save()
+
+    def _folder(self) -> Predictions | None:
+        """Return the folder with what it is to hold, or None if that is not known yet."""
+        if not (self.predictions.is_dir() and (self.model / "dataset.json").is_file()):
+            return None
+        written, file = Written(self.predictions), f"checkpoint_{self.checkpoint}.pth"
+        try:
+            ending = read_json(self.model / "dataset.json")["file_ending"]
+            cases = list_images(self.images, ending).cases
+        except (InputError, KeyError, TypeError):
+            return None  # the command will say what is wrong
+        try:
+            origin = model_origin(self.model, self.folds, file, written.checksums)
+        except FileNotFoundError:  # the checkpoints of a finished study may have been archived
+            named = {"folds": sorted(map(str, self.folds)), "checkpoint": file}
+            origin = (recorded_origin(self.predictions) or {}) | named
+        return Predictions(written, ending, origin, cases)
+
+    def _is_current(self, folder: Predictions) -> bool:
+        if recorded_origin(self.predictions) is None:
+            return self._earlier_cases(folder) == {*folder.images} == {*folder.cases_on_disk()}
+        sources = (record.source for record in folder.written.records().values())
+        has_others = any(source and source["case"] not in folder.images for source in sources)
+        return not has_others and all(folder.state(c) is State.CURRENT for c in folder.images)
+
+    def _inherit(self, folder: Predictions) -> None:
+        is_known = "weights" in folder.origin and recorded_origin(self.predictions) is None
+        if is_known and (cases := self._earlier_cases(folder)):
+            folder.inherit(cases.__contains__, ours=[ARGUMENTS])
+
+    def _earlier_cases(self, folder: Predictions) -> set[str]:
+        """Name the cases that 0.2.0's mark says were predicted with these weights and images."""
+        records = (read_record(self.model / f"fold_{fold}") for fold in self.folds)
+        weights = [self.checkpoint, *(record and record.run_id for record in records)]
+        with suppress(InputError, KeyError, TypeError):
+            if (mark := read_json(self.file("done")))["weights"] == weights:
+                then = mark["images"]
+                return {
+                    c
+                    for c, files in folder.images.items()
+                    if then.get(c) == [*map(ends_digest, files)]
+                }
+        return set()
