@@ -10,6 +10,8 @@ from nnunet_organbench.discovery import bundled_folder
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import read_text
 
+MAX_BYTES = 10**7
+
 
 class Settings(BaseModel):
     """A frozen table of settings in which an unknown key is an error."""
@@ -22,7 +24,7 @@ class Settings(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in table if isinstance(table, dict) else ():
             if key not in known:
-                raise ValueError(unknown_choice("key", key, known))
+                raise ValueError(unknown_choice("key", str(key), known))
         return table
 
 
@@ -40,10 +42,14 @@ def find_preset(name_or_path: str | Path, folder: str) -> Path:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Read a TOML file."""
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than 10 MB, so it is no settings file. Check the path.")
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Mend it there.") from error
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else "its brackets are nested too deeply"
+        raise InputError(f"{path} is not valid TOML: {cause}. Fix it there.") from error
 
 
 def check_settings(

@@ -1,40 +1,68 @@
 """Statistics and the report from saved per-case scores."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from nnunet_organbench.analysis.saved_scores import Tables, read_scores
-from nnunet_organbench.analysis.writing import write_cohorts, write_results
+from nnunet_organbench.analysis.saved.joining import read_scores
+from nnunet_organbench.analysis.saved.sources import Tables
+from nnunet_organbench.analysis.writing import check_options, write_cohorts, write_results
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.io.labels import LabelChoice
+from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.results import Results
 
 
 def compare(
-    tables: Tables, out: PathLike | None = None, *, only_predicted: bool = False, **options: Any
+    tables: Tables,
+    out: PathLike | None = None,
+    *,
+    labels: LabelChoice | None = None,
+    only_predicted: bool = False,
+    **options: Any,
 ) -> Results:
     """Compare the models in saved scores, as `organbench compare` does.
 
     Args:
-        tables: One or more of: a CSV file or data frame with model, case, organ and a metric;
-            an output folder of ours; nnU-Net's `summary.json`, or a model folder with those.
+        tables: One or more of: a CSV file, workbook or data frame of per-case scores; an output
+            folder of ours, or the `Results` of a run; nnU-Net's `summary.json`, or a model folder
+            with those. To name the models, give a table of name and scores, as
+            `{"unet": ["unet/dsc.csv", "unet/nsd.csv"], "swin": frame}`.
         out: Where to write the tables and the report. With None, nothing is written.
+        labels: Names for the organs that are given by id, as for `evaluate`.
         only_predicted: Use just the cases that every model has, and list the rest.
-        **options: `reference_model`, `report`, `case_table`, `costs` and `seed`, as for
+        **options: `reference_model`, `margin`, `report`, `case_table`, `costs` and `seed`, as for
             `evaluate`.
 
     Raises:
         InputError: Naming any duplicate rows, and any cases that only some models have.
     """
-    return write_results(read_scores(tables, only_predicted), out, **options)
+    scores = read_scores(tables, only_predicted, labels)
+    _check_folder(out, {"": scores}, options)
+    return write_results(scores, out, **options)
 
 
 def compare_cohorts(
     cohorts: Mapping[str, Tables],
     out: PathLike | None = None,
     *,
+    labels: LabelChoice | None = None,
     only_predicted: bool = False,
     **options: Any,
 ) -> dict[str, Results]:
     """Do as `compare` for each named cohort, with one report and the agreement of rankings."""
-    scores = {name: read_scores(tables, only_predicted) for name, tables in cohorts.items()}
+    scores = {name: read_scores(each, only_predicted, labels) for name, each in cohorts.items()}
+    _check_folder(out, scores, options)
     return write_cohorts(scores, out, **options)
+
+
+def _check_folder(
+    out: PathLike | None, cohorts: Mapping[str, Scores], options: Mapping[str, Any]
+) -> None:
+    """Stop before the statistics if a file is in the way. An input there may yet be the output."""
+    if out is None:
+        return
+    folder = Path(out).expanduser().resolve()
+    tables = [Path(table) for scores in cohorts.values() for table in scores.inputs["tables"]]
+    if not any(table.is_relative_to(folder) and table.name == "cases.csv" for table in tables):
+        check_options(out, cohorts=cohorts, **options)

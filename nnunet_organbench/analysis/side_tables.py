@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.cells import is_empty, typed_number
 from nnunet_organbench.io.sheets import (
-    MissingColumn,
     Sheet,
-    is_empty,
     name_key,
     read_sheet,
-    typed_number,
 )
 from nnunet_organbench.wording import listing
 
-CASE_HEADERS = ("case_id", "case_name", "image_id", "subject", "subject_id", "patient_id")
-MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture")
-# What a spreadsheet shows for a formula that failed, such as #DIV/0!, #NAME? or Err:502.
-_FORMULA_ERROR = r"#[\w/]+[!?]|Err:\d+"
+CASE_HEADERS = (
+    *("case_id", "case_name", "image_id", "subject", "subject_id", "subject_name", "scan_id"),
+    *("patient_id", "patient", "filename", "file", "image", "image_name", "scan", "id", "name"),
+)
+MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture", "experiment")
+_ENDING = re.compile(r"(?i)(?<=[^/\\])\.(nii\.gz|nii|nrrd|nhdr|mha|mhd|hdr|img)$")
 _COSTS = {
     "parameters": ("params",),
     "gflops": (),
@@ -31,9 +31,18 @@ _COSTS = {
 }
 
 
-def case_name(text: str) -> str:
-    """Return a case's name without the ending of its file."""
-    return re.sub(r"(?<=.)\.(nii\.gz|nii|nrrd|mha|mhd)$", "", text, flags=re.IGNORECASE)
+def case_names(texts: pd.Series) -> pd.Series:
+    """Return the cases' names. Of a file, that is its name without the ending or the folder."""
+    names = {text: _ENDING.sub("", text) for text in texts.unique()}
+    short = {text: re.split(r"[/\\]", name)[-1] for text, name in names.items() if name != text}
+    if len({*short.values()}) == len({names[text] for text in short}):  # unlike s01/seg, s02/seg
+        names |= short
+    return texts.map(names)
+
+
+def loosely(name: str) -> str:
+    """Return what spellings of a name share. Spreadsheets drop a number's leading zeros."""
+    return name.lstrip("0") if name.isdigit() else name_key(name)
 
 
 def read_case_table(path: Path, cases: Collection[str] | None) -> pd.DataFrame:
@@ -41,11 +50,11 @@ def read_case_table(path: Path, cases: Collection[str] | None) -> pd.DataFrame:
 
     Given `cases`, the index has their spelling and other rows are dropped.
     """
-    sheet = _keyed_sheet(path)
+    sheet = read_sheet(path, {"case": CASE_HEADERS}, ["case"])
     table = pd.DataFrame({name: _variable(sheet, name) for name in sheet.cells if name != "case"})
     if table.empty:
         raise InputError(f"{path} has no column besides the case. Add one, such as sex or scanner.")
-    return _index_by(table, sheet, "case", sheet.names("case").map(case_name), cases)
+    return _index_by(table, sheet, "case", case_names(sheet.names("case")), cases)
 
 
 def read_costs(source: Path | pd.DataFrame, models: Collection[str] | None) -> pd.DataFrame:
@@ -54,7 +63,7 @@ def read_costs(source: Path | pd.DataFrame, models: Collection[str] | None) -> p
     table = sheet.numbers([name for name in _COSTS if name in sheet.cells])
     for name, column in table.items():
         if (wrong := (column < 0) | np.isinf(column)).any():
-            raise sheet.fault(wrong.idxmax(), name, "which is no cost. Mend or empty it.")
+            raise sheet.fault(wrong.idxmax(), name, "which is no cost. Fix or empty it.")
     if "parameters" in table and (fractions := table["parameters"] % 1 > 0).any():
         raise sheet.fault(
             fractions.idxmax(), "parameters", "not a count. For millions, name the column params_m."
@@ -73,26 +82,16 @@ def read_costs(source: Path | pd.DataFrame, models: Collection[str] | None) -> p
     return _index_by(table, sheet, "model", sheet.names("model"), models)
 
 
-def _keyed_sheet(path: Path) -> Sheet:
-    """Key the table by its `case` column or, failing that, the likeliest other identifier."""
-    for header in ("case", *CASE_HEADERS):
-        try:
-            return read_sheet(path, {"case": [header]}, ["case"])
-        except MissingColumn:
-            continue
-    return read_sheet(path, {"case": ["id"]}, ["case"])
-
-
 def _variable(sheet: Sheet, column: str) -> pd.Series:
     """Return text, or if most cells are numbers, those as floats beside any words such as ">89"."""
     text = sheet.text(column)
     text = text.groupby(text.str.casefold()).transform("first")
     empty = text.map(is_empty) & (text.str.casefold() != "none")
-    text = text.astype(object).mask(empty | text.str.fullmatch(_FORMULA_ERROR))
+    text = text.astype(object).mask(empty)
     is_number = text.map(lambda cell: pd.notna(cell) and pd.notna(typed_number(cell)))
     if 2 * is_number.sum() <= text.count():
         return text
-    numbers = sheet.where(column, is_number).numbers([column])[column]
+    numbers = sheet.only(is_number, [column]).numbers([column])[column].reindex(text.index)
     return text.mask(is_number, numbers.where(np.isfinite(numbers)))
 
 
@@ -100,9 +99,9 @@ def _index_by(
     table: pd.DataFrame, sheet: Sheet, key: str, names: pd.Series, scored: Collection[str] | None
 ) -> pd.DataFrame:
     """Index by the scored names, whatever their letter case or, for numbers, leading zeros."""
-    spelling = {_loosely(name): name for name in scored or ()}
+    spelling = {loosely(name): name for name in scored or ()}
     exact = set(scored or ())
-    matched = names.map(lambda name: name if name in exact else spelling.get(_loosely(name), name))
+    matched = names.map(lambda name: name if name in exact else spelling.get(loosely(name), name))
     if (repeated := matched.duplicated()).any():
         raise sheet.fault(repeated.idxmax(), key, "which has a row already. Keep one.")
     table = table.set_axis(matched.to_numpy())
@@ -114,7 +113,3 @@ def _index_by(
             f"scores have {listing(sorted(exact), 3)}. Use the same names in both."
         )
     return table[table.index.isin(exact)]
-
-
-def _loosely(name: str) -> str:
-    return name.lstrip("0") if name.isdigit() else name_key(name)

@@ -1,6 +1,7 @@
 """The entry points `organbench` and `organbench-evaluate`."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -35,11 +36,17 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `organbench`. The exit status is 0 on success and 2 for bad input."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # names of files need not be UTF-8
+            stream.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
     try:
         return args.run(args) or 0
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("error: out of memory. Give less input, or use a larger machine.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to go on.", file=sys.stderr)

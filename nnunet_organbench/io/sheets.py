@@ -1,63 +1,68 @@
-"""CSV files: reading them as people save them, and writing them so that names stay text."""
+"""Tables: reading them as people save them, and writing CSV so that names stay text."""
 
-import csv
 import io
+import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
-from pydantic_core import to_json
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_text
+from nnunet_organbench.io.cells import decimal_mark, typed_number
+from nnunet_organbench.io.pages import Page, Rows, file_pages, text_page
 from nnunet_organbench.wording import listing
 
-MAX_BYTES = 2**31
-_HEADER_WITHIN_ROWS = 30
-_ROWS_AT_A_TIME = 2000  # as Python objects, cells take ten times the memory
-_TEXT = np.dtypes.StringDType()
-_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "–", "—"}
+_CELLS_AT_A_TIME = 200_000  # as Python objects, cells take ten times the memory
+_BETWEEN = "\0"
 # A spreadsheet would run these as formulas. Our own guard is guarded too, so it can be undone.
-_FORMULA = r"'*[=+\-@\t\r]"
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’ ])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_DECIMAL_OR_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-class MissingColumn(InputError):
-    """No row of the table is a header with the required columns."""
+class MissingTable(InputError):
+    """A page has no header with the required columns, or no rows under it."""
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
     """Encode a table, with an apostrophe before any text that starts like a formula."""
-    guarded = table.copy()
-    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        formulas = {text: f"'{text}" for text in column.unique() if re.match(_FORMULA, str(text))}
-        if formulas:
-            guarded[name] = column.astype(object).replace(formulas)
     out = io.BytesIO()
-    for start in range(0, len(table) or 1, 10 * _ROWS_AT_A_TIME):
-        rows = guarded.iloc[start : start + 10 * _ROWS_AT_A_TIME].copy()
-        for place in np.flatnonzero(table.dtypes == np.float64):
-            cells = _spelled(rows.iloc[:, place].to_numpy())
-            rows.isetitem(place, pd.Series(cells, rows.index, object))
-        rows.to_csv(out, header=not start, index=False, lineterminator="\n")
+    out.write(_csv_lines([map(_quoted, table.columns)]))
+    step = _rows_at_a_time(table.shape[1])
+    for start in range(0, len(table), step):
+        columns = [_spelled(column) for _, column in table.iloc[start : start + step].items()]
+        out.write(_csv_lines(zip(*columns, strict=True)))
     return out.getvalue()
 
 
-def _spelled(values: np.ndarray) -> list[str]:
-    """Write floats as pandas does, but several times faster. The two differ only in exponents."""
-    cells = to_json(values.tolist()).decode()[1:-1].replace("NaN", "").split(",")[: len(values)]
-    sizes = np.abs(values)
-    for place in np.flatnonzero(((sizes > 0) & (sizes < 1e-4)) | (sizes >= 1e15)):
-        cells[place] = str(values[place])
-    return cells
+def _csv_lines(rows: Iterable[Iterable[str]]) -> bytes:
+    # A file's name need not be UTF-8, and neither need the case that is named after it.
+    return ("\n".join(map(",".join, rows)) + "\n").encode(errors="backslashreplace")
+
+
+def _spelled(column: pd.Series) -> list[str]:
+    """Spell each distinct value once, which halves the time that pandas takes."""
+    codes, distinct = pd.factorize(column)
+    if column.dtype == np.float64:
+        texts = list(map(repr, (distinct.to_numpy() + 0.0).tolist()))  # -0.0 becomes 0.0
+    else:
+        texts = list(map(_quoted, distinct.to_numpy()))
+    return np.array([*texts, ""], object)[codes].tolist()
+
+
+def _quoted(value: object) -> str:
+    text = f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else str(value)
+    return '"' + text.replace('"', '""') + '"' if re.search('[,"\r\n]', text) else text
+
+
+def _rows_at_a_time(width: int) -> int:
+    return max(100, _CELLS_AT_A_TIME // max(width, 1))
 
 
 def name_key(name: str) -> str:
@@ -67,32 +72,38 @@ def name_key(name: str) -> str:
 
 def column_key(header: str) -> str:
     """Reduce a header such as "HD95 (mm)" to "hd95mm"."""
-    return re.sub(r"[\W_]", "", header.casefold())
+    return re.sub(r"[\W_]", "", name_key(header))
 
 
 @dataclass(frozen=True)
 class Sheet:
     """A table's cells as text, with each row's line number.
 
-    Known columns are under our names, and the others under their headers.
+    Attributes:
+        cells: Each column's cells, packed into a few long strings, as they take the least memory.
+            Known columns are under our names, and the others under their headers.
+        headers: What the file calls each column.
     """
 
     source: str
     lines: pd.Index
-    cells: Mapping[str, np.ndarray]
+    cells: Mapping[str, Sequence[str]]
     headers: Mapping[str, str]
     delimiter: str
 
     def fault(self, line: int, column: str, cause: str) -> InputError:
         """Word an error about one cell."""
-        cell = self.cells[column][self.lines.get_loc(line)]
-        return InputError(f"{self.source}, line {line}: {column} is {cell!r}, {cause}")
+        cell = next(islice(self._each(column), self.lines.get_loc(line), None))
+        return InputError(f"{self.source}, line {line}: {column} is {cell[:80]!r}, {cause}")
 
     def text(self, column: str) -> pd.Series:
         """Return a column without stray spaces or the guard of `csv_bytes`."""
-        codes, distinct = pd.factorize(self.cells[column].astype(object))
-        clean = [re.sub(f"^'(?={_FORMULA})", "", cell.strip()) for cell in distinct]
-        return pd.Series(np.array(clean, object)[codes], self.lines)
+        clean: dict[str, str] = {}
+        texts: list[str] = []
+        for cells in self._blocks(column):
+            clean |= {cell: _unguarded(cell) for cell in set(cells).difference(clean)}
+            texts += map(clean.__getitem__, cells)
+        return pd.Series(texts, self.lines)
 
     def names(self, column: str) -> pd.Series:
         """Return `text`, which must be filled in on every row."""
@@ -101,152 +112,183 @@ class Sheet:
             raise self.fault(empty.idxmax(), column, "but every row needs one. Fill or remove it.")
         return names
 
+    def holds(self, column: str, text: str) -> bool:
+        """Whether any cell of a column has this text in it."""
+        return any(text in block for block in self.cells[column])
+
     def numbers(self, columns: Collection[str]) -> pd.DataFrame:
         """Return columns as floats, NaN where empty, whichever decimal mark they use."""
-        try:
-            parsed = {column: _plain_numbers(self.cells[column]) for column in columns}
-        except ValueError:
-            cells = {column: self.cells[column].tolist() for column in columns}
-            if any("," in "".join(column) for column in cells.values()):
-                self._refuse_doubtful_marks(cells)
-            parsed = {column: self._typed_numbers(column, cells[column]) for column in columns}
-        return pd.DataFrame(parsed, index=self.lines, dtype=float)
+        if any(self.holds(column, ",") for column in columns):
+            self._refuse_doubtful_marks(columns)
+        values = np.empty((len(columns), len(self.lines)))
+        for row, column in zip(values, columns, strict=True):
+            parsed = chain.from_iterable(map(_parsed, self._blocks(column)))
+            try:
+                row[:] = np.fromiter(map(float, parsed), float, len(row))
+            except TypeError:
+                line = self.lines[list(map(typed_number, self._each(column))).index(None)]
+                raise self.fault(line, column, "not a number. Fix or empty it.") from None
+        return pd.DataFrame(values.T, self.lines, list(columns), copy=False)
 
-    def where(self, column: str, kept: pd.Series) -> "Sheet":
-        """Return one column, with only the `kept` cells filled in."""
-        return replace(self, cells={column: np.where(kept.to_numpy(), self.cells[column], "")})
+    def only(self, kept: pd.Series, columns: Iterable[str] | None = None) -> "Sheet":
+        """Return the `kept` rows, of every column or of those given."""
+        flags = kept.tolist()
+        cells = {
+            column: [_BETWEEN.join(compress(self._each(column), flags))] if any(flags) else []
+            for column in columns or self.cells
+        }
+        return replace(self, lines=self.lines[flags], cells=cells)
 
-    def _typed_numbers(self, column: str, cells: list[str]) -> np.ndarray:
-        values = list(map(typed_number, cells))
-        if None in values:
-            line = self.lines[values.index(None)]
-            raise self.fault(line, column, "not a number. Mend or empty it.")
-        return np.array(values)
+    def _blocks(self, column: str) -> Iterator[list[str]]:
+        return (block.split(_BETWEEN) for block in self.cells[column])
 
-    def _refuse_doubtful_marks(self, cells: Mapping[str, list[str]]) -> None:
+    def _each(self, column: str) -> Iterator[str]:
+        return chain.from_iterable(self._blocks(column))
+
+    def _refuse_doubtful_marks(self, columns: Collection[str]) -> None:
         """Read 1,234 or 1.234 as a decimal only if the table's other numbers agree."""
-        marks, doubtful = set(), []
-        for column, texts in cells.items():
-            for line, cell in zip(self.lines, texts, strict=True):
-                if match := _DECIMAL_OR_THOUSANDS.fullmatch(cell.strip()):
-                    doubtful.append((line, column, match[1]))
-                elif "," in cell or "." in cell:
-                    marks.add("," if cell.rfind(",") > cell.rfind(".") else ".")
+        first: dict[tuple[str, bool], tuple[int, str]] = {}
+        for column in columns:
+            for line, cell in zip(self.lines, self._each(column), strict=True):
+                first.setdefault(decimal_mark(cell), (line, column))
+        marks = {mark for mark, sure in first if mark and sure}
         marks = marks or ({"."} if self.delimiter == "," else {".", ","})
         cause = (
             "which may be a decimal or thousands. Write numbers without thousands separators, "
             "and with one decimal mark throughout."
         )
-        for line, column, mark in doubtful:
-            if mark not in marks:
+        for (mark, sure), (line, column) in first.items():
+            if not sure and mark not in marks:
                 raise self.fault(line, column, cause)
 
 
-def is_empty(cell: str) -> bool:
-    """Whether a cell is blank, or one of the usual words for "no value"."""
-    return cell.strip().casefold() in _NO_VALUE
+def _unguarded(cell: str) -> str:
+    text = cell.strip()
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
-def _plain_numbers(cells: np.ndarray) -> np.ndarray:
-    values, filled = np.full(len(cells), np.nan), cells != ""
-    values[filled] = cells[filled].astype(float)
-    return values
-
-
-def typed_number(cell: str) -> float | None:
-    """Read a number as people type it. An empty cell is NaN, and other text None."""
+def _parsed(cells: list[str]) -> list[Any]:
     try:
-        return float(cell.replace(",", "."))
+        return [float(cell or "nan") for cell in cells]
     except ValueError:
-        if is_empty(cell):
-            return np.nan
-    text = " ".join(cell.replace("−", "-").split())
-    if text.endswith("%"):
-        text = text[:-1].strip() + "e-2"
-    elif match := _GROUPED.fullmatch(text):
-        text = text.replace(match[1], "")
-    with suppress(ValueError):
-        return float(text.replace(",", "."))
-    return None
+        return list(map(typed_number, cells))
 
 
 def read_sheet(
     source: Path | pd.DataFrame, columns: Mapping[str, Iterable[str]], required: Collection[str]
 ) -> Sheet:
-    """Read a CSV file, or a data frame as if it were one.
+    """Read a CSV file, a workbook's sheet, or a data frame as if it were one.
 
     Args:
-        source: Separated by commas, semicolons or tabs, perhaps with a title above the header.
-        columns: Our name for each known column, with its other spellings.
+        source: A title may stand above the header. Of a workbook, one sheet must have the header.
+        columns: Our name for each known column, with its other spellings, the likeliest first.
         required: The columns that make a row the header.
     """
+
+    def present(row: list[str]) -> int:
+        return len({*name_columns(row, columns)} & {*required})
+
+    sheets, faults = [], []
+    for page in read_pages(source):
+        delimiter, place, headers = find_header(page, present)
+        ours = name_columns(headers, columns)
+        try:
+            if lacking := [column for column in required if column not in ours]:
+                raise MissingTable(
+                    f"{page.source} has no column for {listing(lacking)}. It needs a header row "
+                    f"that names {listing(required)}."
+                )
+            sheets.append(read_below(page, delimiter, place, ours))
+        except MissingTable as fault:
+            faults.append(fault)
+    if len(sheets) > 1:
+        raise InputError(
+            f"{listing(sheet.source for sheet in sheets)} each have a column for "
+            f"{listing(required)}. Hide or remove all but one of these sheets."
+        )
+    if not sheets:
+        raise faults[0] if faults else MissingTable(f"{source} has no visible sheet. Show one.")
+    return sheets[0]
+
+
+def read_pages(source: Path | pd.DataFrame) -> Iterator[Page]:
+    """Yield the pages of a file, or of a data frame with whichever of its indexes has a name."""
     if isinstance(source, pd.DataFrame):
-        name, text = "the data frame", csv_bytes(source).decode()
-    elif source.is_file() and source.stat().st_size > MAX_BYTES:
-        raise InputError(f"{source} is larger than 2 GiB. Compare fewer scores at a time.")
+        named = [name for name in source.index.names if name and name not in source.columns]
+        yield _frame_page("the data frame", source.reset_index(named) if named else source)
+    elif source.suffix.lower() == ".jsonl":
+        yield _frame_page(str(source), _json_lines(source))
     else:
-        name, text = str(source), read_text(source)
-    known = {column_key(each): ours for ours, others in columns.items() for each in (ours, *others)}
+        yield from file_pages(source)
+
+
+def _frame_page(source: str, table: pd.DataFrame) -> Page:
+    return text_page(source, io.TextIOWrapper(io.BytesIO(csv_bytes(table)), "utf-8"))
+
+
+def _json_lines(path: Path) -> pd.DataFrame:
+    lines = filter(str.strip, read_text(path).split("\n"))
     try:
-        delimiter, skipped, headers = _find_header(name, text, known, required)
-        width = max(place for place, header in enumerate(headers, 1) if header.strip())
-        rows = _rows(name, text, delimiter, skipped, headers, width)
-        lines: list[int] = []
-        blocks = []
-        while block := dict(islice(rows, _ROWS_AT_A_TIME)):
-            lines += block
-            blocks.append(np.array([*block.values()], _TEXT))
-    except csv.Error as error:
-        raise InputError(f"{name} is not a CSV table: {error}. Check its quotes.") from error
+        return pd.json_normalize(list(map(json.loads, lines)), sep="-")
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} does not have one JSON object on each line. Fix it.") from error
+
+
+def name_columns(headers: Sequence[str], columns: Mapping[str, Iterable[str]]) -> list[str]:
+    """Give our name to the likeliest spelling of each known column. Others keep their headers."""
+    keys = [column_key(header) for header in headers]
+    present, chosen = set(keys), {}
+    for ours, others in columns.items():
+        if spellings := [key for key in map(column_key, (ours, *others)) if key in present]:
+            chosen[spellings[0]] = ours
+    return [chosen.get(key, _unguarded(header)) for key, header in zip(keys, headers, strict=True)]
+
+
+def find_header(page: Page, fit: Callable[[list[str]], int]) -> tuple[str, int, list[str]]:
+    """Return the delimiter, the place and the cells of the first row that fits best."""
+    rows = [(mark, place, row) for mark, top in page.top.items() for place, row in enumerate(top)]
+    return max(rows, key=lambda each: fit(each[2]), default=(",", 0, []))
+
+
+def read_below(page: Page, delimiter: str, place: int, columns: Sequence[str]) -> Sheet:
+    """Read the rows under the header at `place`, into `columns`. An empty name skips one."""
+    if twice := [name for name, times in Counter(columns).items() if name and times > 1]:
+        raise InputError(
+            f"{page.source} has more than one column for {listing(twice)}. Give each column a "
+            "name of its own, in one header row."
+        )
+    headers = page.top[delimiter][place]
+    width = max(number for number, name in enumerate(columns, 1) if name)
+    rows = _filled(page, delimiter, islice(page.rows(delimiter), place + 1, None), headers, width)
+    lines, cells = [], {name: list[str]() for name in columns if name}
+    while block := dict(islice(rows, _rows_at_a_time(width))):
+        lines.append(np.fromiter(block, int))
+        for name, column in zip(columns, zip(*block.values(), strict=False), strict=False):
+            if name:
+                cells[name].append(packed := _BETWEEN.join(column))
+                if packed.count(_BETWEEN) >= len(block):
+                    raise InputError(f"{page.source} is damaged: it holds zero bytes. Restore it.")
     if not lines:
-        raise InputError(f"{name} has a header but no rows. Check that it is the right file.")
-    ours = [known.get(column_key(header), header.strip()) for header in headers[:width]]
-    if twice := sorted({each for each in ours if each and ours.count(each) > 1}):
-        raise InputError(f"{name} has more than one column for {listing(twice)}. Keep one.")
-    cells = {
-        column: np.concatenate([block[:, place] for block in blocks])
-        for place, column in enumerate(ours)
-        if column
-    }
-    return Sheet(name, pd.Index(lines), cells, dict(zip(ours, headers, strict=False)), delimiter)
+        raise MissingTable(
+            f"{page.source} has a header but no rows. Check that it is the right file."
+        )
+    named = dict(zip(columns, headers, strict=True))
+    return Sheet(page.source, pd.Index(np.concatenate(lines)), cells, named, delimiter)
 
 
-def _reader(text: str, delimiter: str) -> Any:
-    lines = (match[0] for match in re.finditer(r".*\n|.+", text))  # io.StringIO would copy it all
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-def _rows(
-    name: str, text: str, delimiter: str, skipped: int, headers: list[str], width: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row that holds something, with its line number."""
-    reader = _reader(text, delimiter)
-    for row in islice(reader, skipped, None):
+def _filled(page: Page, delimiter: str, rows: Rows, headers: list[str], width: int) -> Rows:
+    """Yield each row that holds something."""
+    for line, row in rows:
         if not any(map(str.strip, row)) or row == headers:  # joined files repeat the header
             continue
-        if len(row) < width or any(map(str.strip, row[width:])):
-            raise InputError(
-                f"{name}, line {reader.line_num}: {len(row)} cells under a header of {width}. "
-                f"Complete or remove the row, and put quotes around any value with a "
-                f"{delimiter!r} in it."
+        if len(row) != width and (len(row) < width or any(map(str.strip, row[width:]))):
+            fix = (
+                "Give the column a header, or clear the cell."
+                if page.title
+                else f"Complete or remove the row. Check its quotes: a value with a {delimiter!r} "
+                "in it needs one at each end."
             )
-        yield reader.line_num, row[:width]
-
-
-def _find_header(
-    name: str, text: str, known: Mapping[str, str], required: Collection[str]
-) -> tuple[str, int, list[str]]:
-    """Return the delimiter, the number of rows up to and with the header, and the header."""
-    lacking = list(required)
-    start = text[:100_000]
-    for delimiter in ",;\t|":
-        for number, row in enumerate(islice(_reader(start, delimiter), _HEADER_WITHIN_ROWS), 1):
-            present = {known.get(column_key(cell)) for cell in row}
-            absent = [column for column in required if column not in present]
-            if not absent:
-                return delimiter, number, row
-            lacking = min(lacking, absent, key=len)
-    raise MissingColumn(
-        f"{name} has no column for {listing(lacking)}. It needs a header row that names "
-        f"{listing(required)}."
-    )
+            raise InputError(
+                f"{page.source}, line {line}: {len(row)} cells under a header of {width}. {fix}"
+            )
+        yield line, row

@@ -28,6 +28,19 @@ def saved(tmp_path, text, name="scores.csv"):
         CLEAN.replace("model,case,organ,dice,hd95_mm", "Method,Case ID,ORGAN,DSC,HD95 (mm)"),
         CLEAN.replace("B,02,liver", "b,02.nii.gz,Liver").replace("0.8,", "0.8,NA"),
         CLEAN.replace("0.9,", "90%,"),
+        CLEAN.replace("hd95_mm", "95% HD")
+        .replace("dice", "Dice (%)")
+        .replace("0.", "")
+        .replace("liver,9", "liver,90")
+        .replace("8,", "80,")
+        .replace("7,", "70,")
+        .replace("6,", "60,"),
+        CLEAN
+        + "A,Mean,liver,0.85 ± 0.07,1\nA,Max,liver,0.9,1\nA,01,All organs,0.9,1\nTotal,,,3,\n",
+        CLEAN + "A,01,Background,1,0\n",
+        CLEAN.replace("B,01", "B,/data/labelsTs/01.nii.gz").replace("B,02", "B,2"),
+        CLEAN.replace("0.8,", "0.8,#DIV/0!"),
+        CLEAN.replace("\n", ',"two\nlines, and a comma"\n'),
         CLEAN.replace("B,01", "model,case,organ,dice,hd95_mm\nB,01"),
     ],
 )
@@ -46,13 +59,24 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
     [
         (CLEAN + "A,01,liver,0.5,1\n", r"A / 01 / liver: .*line 2 and .*line 6"),
         (CLEAN + "A,03,liver,0.5,1\n", "B lacks 03"),
-        (CLEAN + "A,Mean,liver,0.5,1\n", "line 6.*summary"),
         (CLEAN.replace("0.9", "90"), "line 2.*outside 0 to 1"),
         (CLEAN.replace("0.9", "0,9"), "line 2: 6 cells"),
         (CLEAN.replace("0.9", "good"), "line 2.*not a number"),
         (CLEAN.replace("1.125", '"1,125"'), "line 2.*decimal or thousands"),
         (CLEAN.replace("B,01", ",01"), "line 4: model"),
-        (CLEAN.replace("organ", "part"), "no column for organ"),
+        (CLEAN.replace("case", "part"), "no column for case"),
+        (CLEAN.replace("hd95_mm", "HD95 (voxels)"), "in voxels"),
+        (CLEAN.replace("12.5", "12.5%"), "line 4.*no percentage"),
+        (CLEAN.replace("12.5", "-1"), "line 4.*below 0"),
+        (CLEAN.replace("dice", "Dice (%)"), "no value of A is above 1"),
+        (CLEAN.replace("dice", "DSC%").replace("0.9", "90"), "no value of B is above 1"),
+        (CLEAN.replace("12.5", '"12.5'), "line 4: a quote opens"),
+        (CLEAN.replace("0.6,3", '0.6,"3'), "line 5: a quote opens"),
+        (CLEAN.replace("A,01", 'A,"01').replace("A,02", 'A,"02'), "line 2: a quote opens"),
+        (CLEAN.replace("0.7", "0.\0007"), "not UTF-8 text"),
+        (CLEAN.replace("liver", "Mean"), "only summary rows"),
+        (CLEAN.replace("B,01,liver", "B,01,1").replace("B,02,liver", "B,02,1"), "--labels"),
+        ("", "no column for case"),
         (CLEAN.replace("hd95_mm", "DSC"), "more than one column for dice"),
         (CLEAN.replace("dice,hd95_mm", "x,y"), "no metric"),
         (CLEAN[:30], "no rows"),

@@ -1,0 +1,1 @@
+"""Saved per-case scores, ours and other tools', read into one table."""

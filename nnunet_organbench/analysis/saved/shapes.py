@@ -1,0 +1,265 @@
+"""Which of a table's columns hold scores, and turning them into one row for each organ."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from nnunet_organbench.analysis.saved.headers import (
+    Meaning,
+    is_derived,
+    is_distance,
+    is_share,
+    meaning,
+    panoptica_meanings,
+)
+from nnunet_organbench.analysis.saved.organs import is_organ
+from nnunet_organbench.analysis.saved.places import Place
+from nnunet_organbench.analysis.side_tables import CASE_HEADERS, MODEL_HEADERS
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.cells import is_empty, typed_number
+from nnunet_organbench.io.labels import LabelSet
+from nnunet_organbench.io.pages import Page
+from nnunet_organbench.io.sheets import (
+    MissingTable,
+    Sheet,
+    column_key,
+    find_header,
+    name_columns,
+    read_below,
+)
+from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.wording import listing
+
+KEY_COLUMNS = {
+    "model": MODEL_HEADERS,
+    "fold": ("cv_fold", "fold_id"),
+    "seed": ("random_seed", "training_seed"),
+    "case": CASE_HEADERS,
+    "organ": (
+        *("structure", "organ_name", "structure_name", "roi", "roi_name", "label_name"),
+        *("class_name", "label", "class", "region", "label_id", "class_id"),
+    ),
+    "status": (),
+    "metric": ("metric_name", "measure"),
+}
+_VALUE = ("value", "score", "metricvalue", "result")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of a sheet in which each column of scores has one meaning."""
+
+    sheet: Sheet
+    columns: Mapping[str, Meaning]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a sheet is laid out.
+
+    Attributes:
+        across: "organ" or "model", if each has its own columns.
+        words: The layout for a reader, in a few phrases.
+        unused: The columns and metrics that we have no use for.
+        unsure: Names across the top that may be organs or models.
+    """
+
+    blocks: list[Block]
+    across: str
+    words: list[str]
+    unused: list[str]
+    unsure: list[str]
+
+
+def read_score_sheet(page: Page) -> Sheet:
+    """Find the header of a table of scores, and read the rows under it."""
+    delimiter, place, headers = find_header(page, _fit)
+    if not _fit(headers):
+        raise MissingTable(
+            f"{page.source} has no column for case. It needs the scores of each case, not their "
+            "means, under a header such as model, case, organ, dice."
+        )
+    names = name_columns(headers, KEY_COLUMNS)
+    if "case" not in names:
+        names[0] = "case"
+    width = max(number for number, name in enumerate(names, 1) if name)
+    names[:width] = [name or f"column {number}" for number, name in enumerate(names[:width], 1)]
+    return read_below(page, delimiter, place, names)
+
+
+def _fit(row: list[str]) -> int:
+    """Rate a row as the header. A first column with no name may be the cases, as pandas writes."""
+    names = name_columns(row, KEY_COLUMNS)
+    if "case" not in names and (not row or column_key(row[0]) not in ("", "label", "unnamed0")):
+        return 0
+    scored = "metric" in names or any(
+        meaning(name).measure or is_organ(name, None) for name in names[:200] if not name.isdigit()
+    )
+    if "case" in names:
+        return 4 if scored else 2 if len(row) > 1 else 0
+    return 3 if scored else int(len(row) > 1 and all(row[1:]) and not row[0])
+
+
+def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
+    """Tell which columns hold which scores."""
+    others = [column for column in sheet.cells if column not in KEY_COLUMNS]
+    across = next((key for key in ("organ", "model") if key not in sheet.cells), "")
+    unused, words = [], []
+    if panoptica := panoptica_meanings(others):
+        words = ["panoptica's scores of whole masks (global_bin)"]
+        unused = [column.rpartition("-")[2] for column in others if column not in panoptica]
+        return Shape([Block(sheet, panoptica)], "organ", words, unused, [])
+    if any(column.endswith("-sq") for column in others):
+        raise MissingTable(
+            f"{sheet.source} has panoptica's scores of instances only. Run it with global_metrics."
+        )
+    if "metric" in sheet.cells and (blocks := list(_metric_rows(sheet, others, across, unused))):
+        words.append("a row for each metric")
+    elif columns := _metric_columns({column: meaning(column) for column in others}, across, labels):
+        blocks = [Block(sheet, columns)]
+    elif (metric := not unused and place.metric()) and (
+        columns := _plain_columns(sheet, others, across, metric)
+    ):
+        blocks = [Block(sheet, columns)]
+        words.append("the metric in the name of the file or sheet")
+    else:
+        raise MissingTable(
+            f"{sheet.source} has no metric: it names {listing(unused or sheet.cells)}. "
+            f"Name a column one of {listing(METRICS)}. If each column is an organ, add a column "
+            "'metric', or name the file after the metric, as in dice.csv or dice_percent.csv."
+        )
+    used = {column: each for block in blocks for column, each in block.columns.items()}
+    unused += [column for column in others if column not in used and _is_filled(sheet, column)]
+    subjects = list(dict.fromkeys(each.subject for b in blocks for each in b.columns.values()))
+    if not any(subjects):
+        return Shape(blocks, "", words, unused, [])
+    sure = across == "model" or "model" in sheet.cells or any(is_organ(s, labels) for s in subjects)
+    if across == "model" and any(is_organ(subject, labels) for subject in subjects):
+        raise InputError(
+            f"{sheet.source} names organs both in its column {sheet.headers['organ']!r} and in "
+            "its header. Rename or remove that column."
+        )
+    words.append(f"a column for each {across} ({listing(subjects, 4)})")
+    return Shape(blocks, across, words, unused, [] if sure else subjects)
+
+
+def _metric_columns(
+    meanings: Mapping[str, Meaning], across: str, labels: LabelSet | None
+) -> dict[str, Meaning]:
+    """Choose between columns such as "Dice" and columns such as "Dice_liver"."""
+    plain = {column: each for column, each in meanings.items() if each.measure and not each.subject}
+    about = {
+        column: each
+        for column, each in meanings.items()
+        if across and each.measure and each.subject and not is_derived(each.subject)
+    }
+    first = next((each.measure for each in plain.values() if _is_metric(each.measure)), None)
+    alike = [each.subject for each in about.values() if each.measure == first]
+    if first and not (across == "organ" and (alike[1:] or any(is_organ(s, labels) for s in alike))):
+        return plain
+    return about
+
+
+def _plain_columns(
+    sheet: Sheet, others: list[str], across: str, metric: Meaning
+) -> dict[str, Meaning]:
+    """Give one metric to the column of values, or else to each organ's or model's column."""
+    if values := [column for column in others if column_key(meaning(column).subject) in _VALUE]:
+        own = {values[0]: replace(meaning(values[0]), subject="")}
+    else:
+        own = {column: meaning(column) for column in others if across}
+    return {
+        column: replace(
+            each,
+            measure=metric.measure,
+            scale=metric.scale if each.scale == 1 else each.scale,
+            percent=metric.percent or each.percent,
+        )
+        for column, each in own.items()
+        if values or (each.subject and not is_derived(each.subject) and _has_numbers(sheet, column))
+    }
+
+
+def _metric_rows(
+    sheet: Sheet, others: list[str], across: str, unused: list[str]
+) -> Iterator[Block]:
+    """Split a sheet by its column of metrics. Those that we do not know are added to `unused`."""
+    names = sheet.names("metric")
+    for name in names.unique():
+        metric = meaning(name)
+        if not metric.measure or metric.subject:
+            unused.append(name)
+            continue
+        rows = sheet.only(names == name)
+        if columns := _plain_columns(rows, others, across, metric):
+            yield Block(rows, columns)
+
+
+def _is_metric(measure: str) -> bool:
+    return is_share(measure) or is_distance(measure)
+
+
+def _is_filled(sheet: Sheet, column: str) -> bool:
+    return any(block.strip("\0 ") for block in sheet.cells[column])
+
+
+def _has_numbers(sheet: Sheet, column: str) -> bool:
+    """A column of words is no organ's. One that is empty may be, if a word says so, as NaN does."""
+    cells = sheet.text(column).unique()
+    filled = [cell for cell in cells if not is_empty(cell)]
+    return any(typed_number(cell) is not None for cell in filled) if filled else any(cells)
+
+
+def reshape(block: Block, keys: pd.DataFrame, across: str) -> pd.DataFrame:
+    """Return the block's scores in our units beside `keys`, with one column for each measure."""
+    sheet, columns = block.sheet, block.columns
+    places: dict[tuple[str, str], str] = {}
+    for column, each in columns.items():
+        if (other := places.setdefault((each.measure, each.subject), column)) != column:
+            raise InputError(
+                f"{sheet.source} has more than one column for {each.measure}: {other!r} and "
+                f"{column!r}. Keep one."
+            )
+    numbers = sheet.numbers(columns)
+    scaled = {key: _in_our_unit(sheet, numbers[c], columns[c]) for key, c in places.items()}
+    measures, subjects = (list(dict.fromkeys(each)) for each in zip(*places, strict=True))
+    blank = np.full(len(keys), np.nan)
+    table = keys
+    if across:
+        table = keys.take(np.arange(len(keys)).repeat(len(subjects)))
+        table = table.assign(**{across: np.tile(np.array(subjects, object), len(keys))})
+    return table.assign(
+        **{
+            measure: np.column_stack([scaled.get((measure, s), blank) for s in subjects]).ravel()
+            for measure in measures
+        }
+    )
+
+
+def _in_our_unit(sheet: Sheet, numbers: pd.Series, holds: Meaning) -> np.ndarray:
+    column, values, share = str(numbers.name), numbers.to_numpy(), is_share(holds.measure)
+    marked = sheet.text(column).str.contains("%").to_numpy() if sheet.holds(column, "%") else False
+
+    def refuse(wrong: np.ndarray | bool, cause: str) -> None:
+        if np.any(wrong):
+            raise sheet.fault(sheet.lines[np.argmax(wrong)], column, cause)
+
+    if share and holds.percent:
+        values = values / np.where(marked, 1, 100)
+    elif not share:
+        refuse(marked, f"but {holds.measure} is no percentage. Fix it.")
+        if holds.scale is None:
+            raise InputError(
+                f"{sheet.source}: {column!r} is in voxels, whose size is not known. Give the "
+                "distances in mm, or remove them."
+            )
+        values = values * holds.scale
+    finite = np.isfinite(values)  # tools write inf or -inf where a mask is empty
+    refuse(finite & (values < 0), "below 0. Fix it, or empty it if it stands for no score.")
+    if share:
+        fix = f"If these are percentages, name the column '{column} (%)'."
+        cause = "above 100%. Fix it." if holds.percent else f"outside 0 to 1. {fix}"
+        refuse(finite & (values > 1 + 1e-6), cause)
+    return values

@@ -1,0 +1,193 @@
+"""From what `compare` is given to the files that hold scores, read and named."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from nnunet_organbench.analysis.folder import read_provenance, record_of
+from nnunet_organbench.analysis.saved.headers import meaning
+from nnunet_organbench.analysis.saved.part import Part, rules_of
+from nnunet_organbench.analysis.saved.places import name_places
+from nnunet_organbench.analysis.saved.summaries import read_summary
+from nnunet_organbench.analysis.saved.tables import read_score_tables
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import PathLike
+from nnunet_organbench.io.labels import LabelSet
+from nnunet_organbench.io.pages import WORKBOOKS
+from nnunet_organbench.progress import progress
+from nnunet_organbench.stats.results import Results
+from nnunet_organbench.wording import count, listing
+
+Source: TypeAlias = PathLike | pd.DataFrame | Results
+Tables: TypeAlias = Source | Mapping[str, "Tables"] | Iterable["Tables"]
+_File: TypeAlias = Path | pd.DataFrame | Results
+
+_SUMMARIES = ("summary.json", "validation/summary.json", "validation_raw/summary.json")
+
+
+def read_parts(tables: Tables, labels: LabelSet | None) -> tuple[list[Part], list[Path], list[str]]:
+    """Return the parts, each with its model's name, the files read, and how they were read."""
+    notes: list[str] = []
+    files = [(name, file) for name, each in _named(tables) for file in _expand(each, notes)]
+    if not files:
+        raise InputError("no scores were given. Name at least one table.")
+    parts = []
+    with progress("Reading the scores", len(files)) as advance:
+        for name, file in files:
+            own = _read(file, labels)
+            if name:
+                _give_name(own, name)
+            parts += own
+            advance(1)
+    parts[0].notes += notes
+    reading = [*_layouts(parts), *_name_after_paths([p for p in parts if "model" not in p.table])]
+    return parts, [file for _, file in files if isinstance(file, Path)], reading
+
+
+def _named(tables: Tables, name: str = "") -> Iterator[tuple[str, Source]]:
+    if isinstance(tables, str | os.PathLike | pd.DataFrame | Results):
+        yield name, tables
+    elif isinstance(tables, Mapping):
+        for key, each in tables.items():
+            yield from _named(each, str(key).strip())
+    elif isinstance(tables, Iterable):
+        for each in tables:
+            yield from _named(each, name)
+    else:
+        raise InputError(f"{tables!r} is no table of scores. Give a path or a data frame.")
+
+
+def _expand(source: Source, notes: list[str]) -> list[_File]:
+    if isinstance(source, pd.DataFrame | Results):
+        return [source]
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's fails on Excel's ~$lock.xlsx)
+    if not path.is_dir():
+        return [path]
+    if (path / "cases.csv").is_file():
+        return [path / "cases.csv"]
+    if cohorts := (read_provenance(path) or {}).get("cohorts"):
+        options = " ".join(f"--cohort {name} {path / folder}" for name, folder in cohorts.items())
+        raise InputError(f"{path} holds the results of cohorts. Give them as {options}.")
+    folds = sorted(each for each in path.glob("fold_*") if each.is_dir())
+    held_out = [each for each in folds if re.fullmatch(r"fold_\d+", each.name)]
+    if found := _summaries(held_out) or _summaries([path]) or _summaries([path / "fold_all"]):
+        if unused := [each.name for each in folds if not any(each in f.parents for f in found)]:
+            notes.append(
+                f"{path}: {listing(unused)} left out. Only folders called fold_0, fold_1 and so "
+                "on count, once they have been validated."
+            )
+        return [*found]
+    found = _summaries(sorted(path.glob("ensemble___*"))) or sorted(
+        each
+        for each in path.iterdir()
+        if each.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
+        and meaning(each.stem).measure
+        and not re.match(r"[.~]|.*_summary$", each.stem)  # hidden, Excel's lock, or MONAI's means
+    )
+    if not found:
+        raise InputError(
+            f"{path} holds no cases.csv, summary.json or table that is named after a metric. Name "
+            "the file of scores."
+        )
+    return [*found]
+
+
+def _summaries(folders: list[Path]) -> list[Path]:
+    found = ([file for name in _SUMMARIES if (file := each / name).is_file()] for each in folders)
+    return [files[0] for files in found if files]
+
+
+def _read(file: _File, labels: LabelSet | None) -> list[Part]:
+    if isinstance(file, pd.DataFrame):
+        return read_score_tables(file, labels)
+    if isinstance(file, Results):
+        scores, intact = file.scores, True
+        record = {key: getattr(scores, key) for key in ("settings", "inputs", "findings", "notes")}
+    elif file.suffix.lower() == ".json":
+        return [read_summary(file, labels)]
+    else:
+        record, intact = record_of(file)
+    parts = read_score_tables(file if isinstance(file, Path) else file.cases, labels, ours=intact)
+    first = parts[0]
+    first.findings[:0], first.notes[:0] = record.get("findings", ()), record.get("notes", ())
+    if intact:
+        first.record = record
+    elif record:
+        first.notes.append(
+            f"{Path(first.source).name} changed after scoring, so the settings recorded beside it "
+            "are not cited."
+        )
+        first.record = {"inputs": {"rules": rules_of(record)}}
+        if record.get("cross_validated") and not any(
+            p.table.filter(["fold"]).count().any() for p in parts
+        ):
+            first.findings.append(
+                f"The scores in {first.source} are cross-validated, but their folds were removed. "
+                "They are tested as if one trained model had made them, which overstates the "
+                "evidence. Restore the column 'fold'."
+            )
+    return parts
+
+
+def _give_name(parts: list[Part], name: str) -> None:
+    """Name a file's model. If it has several, the name goes before each of theirs."""
+    own = {
+        model for part in parts if "model" in part.table for model in part.table["model"].unique()
+    }
+    for part in parts:
+        part.doubt = ""
+        if len(own) > 1 and "model" in part.table:
+            part.table["model"] = f"{name}/" + part.table["model"]
+        else:
+            part.table["model"] = name
+    if len(own) == 1 and own != {name} and parts[0].findings:
+        parts[0].notes.append(f"{name} was called {own.pop()} when it was scored.")
+
+
+def _name_after_paths(parts: list[Part]) -> Iterator[str]:
+    """Name the models of the files that name none, and say so."""
+    if not parts:
+        return
+    if not all(part.place for part in parts):
+        raise InputError(
+            "the data frame has no column for model. Add one, or give the frames by name, as "
+            "{'unet': frame}."
+        )
+    _join_scattered_folds(parts)
+    names = name_places([part.place for part in parts])
+    examples: dict[str, str] = {}
+    for part in parts:
+        if part.doubt and len(names) == 1:
+            raise InputError(part.doubt)
+        part.table["model"] = name = names[part.place]
+        examples.setdefault(name, f"{name} ({part.source})")
+    yield (
+        f"Named {count(len(names), 'model')} after the path: {listing(examples.values(), 3)}. "
+        "NAME=PATH gives another name."
+    )
+
+
+def _join_scattered_folds(parts: list[Part]) -> None:
+    """Folds that were trained on different machines lie in different folders of one name."""
+    places: dict[tuple[str, int], set[tuple[str, ...]]] = {}
+    folded = [part for part in parts if "fold" in part.table]
+    for part in folded:
+        for fold in part.table["fold"].dropna().unique():
+            places.setdefault((part.place[-1], fold), set()).add(part.place)
+    apart = {name for (name, _), own in places.items() if len(own) > 1}
+    first: dict[str, tuple[str, ...]] = {}
+    for part in folded:
+        if part.place[-1] not in apart and part.source.endswith("summary.json"):
+            part.place = first.setdefault(part.place[-1], part.place)
+
+
+def _layouts(parts: list[Part]) -> Iterator[str]:
+    sources: dict[str, dict[str, None]] = {}
+    for part in parts:
+        sources.setdefault(part.layout or "a row for each case and organ", {})[part.source] = None
+    for layout, names in sources.items():
+        yield f"Read {listing(names, 2)}: {layout}."
