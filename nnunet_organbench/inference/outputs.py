@@ -37,6 +37,7 @@ def open_folder(
     if earlier == predictions.origin and not keep:
         written.advice = "Add --continue_prediction to keep them, give another folder with -o"
     elif keep and earlier not in (None, predictions.origin) and predictions.cases_on_disk():
+        written.require_ours(case + model.ending for case in predictions.cases_on_disk())
         raise InputError(
             f"{folder} was predicted with {difference(earlier or {}, predictions.origin)}. Use the "
             "same again, or drop --continue_prediction to predict every case anew."

@@ -122,7 +122,7 @@ class Written:
         ]
         if groups:
             raise InputError(
-                f"{self.folder} holds {'; and '.join(groups)}. No such file is overwritten. "
+                f"{self.folder} holds {'; and '.join(groups)}. Nothing there is replaced. "
                 f"{self.advice}, or move those files away."
             )
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
@@ -72,20 +73,41 @@ class Prediction(Step):
         return not has_others and all(folder.state(c) is State.CURRENT for c in folder.images)
 
     def _inherit(self, folder: Predictions) -> None:
-        is_known = "weights" in folder.origin and recorded_origin(self.predictions) is None
-        if is_known and (cases := self._earlier_cases(folder)):
-            folder.inherit(cases.__contains__, ours=[ARGUMENTS])
+        """Record the maps that 0.2.0 made, if it finished this step."""
+        if recorded_origin(self.predictions) is not None or not self._earlier_mark():
+            return
+        cases = self._earlier_cases(folder)
+        if "weights" not in folder.origin:  # the checkpoints have been archived
+            return
+        if not cases:
+            folder = Predictions(folder.written, folder.ending, {"weights": None}, folder.images)
+        untouched = self._untouched()
+        proven = [case for case in folder.cases_on_disk() if case + folder.ending in untouched]
+        ours = {ARGUMENTS, *untouched & {"dataset.json", "plans.json"}}
+        folder.inherit(cases.__contains__, proven=proven, ours=ours)
+
+    def _earlier_mark(self) -> dict[str, Any] | None:
+        """Return the mark that 0.2.0 left when the step was done."""
+        with suppress(InputError, KeyError, TypeError):
+            mark = read_json(self.file("done"))
+            return {"weights": mark["weights"], "images": dict(mark["images"])}
+        return None
 
     def _earlier_cases(self, folder: Predictions) -> set[str]:
-        """Name the cases that 0.2.0's mark says were predicted with these weights and images."""
+        """Name the cases that 0.2.0 predicted with these weights and images."""
         records = (read_record(self.model / f"fold_{fold}") for fold in self.folds)
         weights = [self.checkpoint, *(record and record.run_id for record in records)]
+        if not (mark := self._earlier_mark()) or mark["weights"] != weights:
+            return set()
+        now = {case: [*map(ends_digest, files)] for case, files in folder.images.items()}
+        return {case for case in now if mark["images"].get(case) == now[case]}
+
+    def _untouched(self) -> set[str]:
+        """Name the files last changed while 0.2.0 ran this step. A copy's times prove nothing."""
         with suppress(InputError, KeyError, TypeError):
-            if (mark := read_json(self.file("done")))["weights"] == weights:
-                then = mark["images"]
-                return {
-                    c
-                    for c, files in folder.images.items()
-                    if then.get(c) == [*map(ends_digest, files)]
-                }
+            last = self.predictions / ARGUMENTS
+            if read_json(last)["output_folder_or_list_of_truncated_output_files"] == str(self.predictions):
+                began, ended = (file.stat().st_mtime_ns for file in (last, self.file("done")))
+                files = filter(Path.is_file, self.predictions.iterdir())
+                return {file.name for file in files if began <= file.stat().st_ctime_ns <= ended}
         return set()
