@@ -15,13 +15,16 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.cases import open_window, predict_cases
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.images import preprocessed
-from nnunet_organbench.inference.model import channel_names, load_model
+from nnunet_organbench.inference.model import TrainedModel, channel_names, load_model
 from nnunet_organbench.inference.outputs import SETTINGS_KEY, open_folder
 from nnunet_organbench.io.predictions import Predictions, model_origin
 from nnunet_organbench.io.written import Written
+from nnunet_organbench.planning.json_files import read_description, read_plans
 from nnunet_organbench.progress import progress as showing_progress
 from nnunet_organbench.wording import count
 from nnunet_organbench.workspace import require_supported_nnunet
+
+_NEEDED = {"spacing", "resampling_fn_probabilities", "resampling_fn_probabilities_kwargs"}
 
 
 def predict(
@@ -68,7 +71,7 @@ def predict(
         raise InputError("-npp and -nps count threads. Give 0 or more.")
     images, out, model = (Path(path).expanduser().absolute() for path in (images, out, model))
     device = find_device(device)
-    trained = load_model(model, [folds] if isinstance(folds, int | str) else folds, checkpoint)
+    trained = _load(model, [folds] if isinstance(folds, int | str) else folds, checkpoint)
     trained = trained if mirroring else replace(trained, mirror_axes=())
     listed = list_images(images, trained.ending)
     found, faults = listed.cases, [*map(listed.stray_fault, listed.strays)]
@@ -137,3 +140,18 @@ def predict(
         advice = "Not every case was predicted. Fix these and add --continue_prediction:"
         raise InputError("\n".join([advice, *faults]))
     return [out / f"{case}{trained.ending}" for case in part]
+
+
+def _load(model: Path, folds: Sequence[int | str] | None, checkpoint: str) -> TrainedModel:
+    """Read a model, and name a setting that its plans lack before any case needs it."""
+    if read_plans(model / "plans.json"):
+        read_description(model / "dataset.json")
+    try:
+        trained = load_model(model, folds, checkpoint)
+        if missing := _NEEDED - trained.configuration.configuration.keys():
+            raise KeyError(min(missing))
+    except KeyError as error:
+        raise InputError(
+            f"{model / 'plans.json'} lacks {error}. Restore the file that it was trained with."
+        ) from error
+    return trained

@@ -118,6 +118,15 @@ class Predictions:
         images = [*map(self.written.checksums, self.images[case])]
         return {"case": case, "origin": self.origin, "images": images}
 
+    def sources(self) -> dict[str, dict[str, Any]]:
+        """Return the `source` that each case's file on disk was made from."""
+        sources = {name: record.source for name, record in self.written.records().items()}
+        return {
+            n: s
+            for n, s in sources.items()
+            if isinstance(s, dict) and s.keys() >= {"case", "origin"}
+        }
+
     def state(self, case: str) -> State:
         """Tell where a case's label map stands."""
         name = case + self.ending
@@ -180,7 +189,7 @@ class Predictions:
     def discard_stale(self) -> None:
         """Delete our unedited files of another origin, or of cases that the job no longer has."""
         with self.lock():
-            for name, source in self._sources().items():
+            for name, source in self.sources().items():
                 stale = source["origin"] != self.origin or source["case"] not in self.images
                 if stale and self.written.owner(name) is Owner.WE:
                     self.written.remove([name])
@@ -260,14 +269,15 @@ class Predictions:
             if self.written.owner(case + self.ending) is Owner.EARLIER:
                 continue  # it will be compared with the new map
             replaced += self.files(case, probabilities=probabilities)
-            stale += filter(self._is_stale, self.files(case, probabilities=True))
+            recorded = filter(self.written.record, self.files(case, probabilities=True))
+            stale += [n for n in recorded if not self.written.made_from(n, self.source(case))]
         described = [n for n in descriptions if n == ARGUMENTS or not (self.folder / n).exists()]
         self.written.require_ours([*stale, *replaced, *described])
         return todo, stale, described
 
     def _other_origins_files(self, earlier: Origin | None) -> list[str]:
         """Name all that must go before this origin can have the folder."""
-        sources = self._sources()
+        sources = self.sources()
         if others := {source["case"] for source in sources.values()} - self.images.keys():
             raise InputError(
                 f"{self.folder} holds {listing(sorted(others))}, predicted with "
@@ -277,10 +287,6 @@ class Predictions:
         if earlier is not None:
             return [*sources]
         return [*sources, *(path.name for path in self.folder.glob("*") if volume_name(path))]
-
-    def _is_stale(self, name: str) -> bool:
-        record = self.written.record(name)
-        return bool(record and record.source != self.source(record.source["case"]))
 
     def _check_inherited(self, case: str, new: Path) -> bool:
         """Compare a map from 0.2.0 with the same case predicted again. True if it is to stay."""
@@ -298,9 +304,6 @@ class Predictions:
             )
         self.adopt(case, proven=equal)
         return not equal
-
-    def _sources(self) -> dict[str, dict[str, Any]]:
-        return {name: r.source for name, r in self.written.records().items() if r.source}
 
     def _claim(self) -> None:
         write_json(self.folder / RECORDS / "origin.json", self.origin)

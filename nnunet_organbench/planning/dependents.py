@@ -40,7 +40,7 @@ def changes(old: Plans, new: Plans, configuration: str, trainer: str | None = No
 
 def _used(plans: Plans, configuration: str, trainer: str | None) -> dict[str, Any]:
     settings = plans | PlansManager(plans).get_configuration(configuration).configuration
-    used = {key: settings[key] for key in _DATA_KEYS + (_MODEL_KEYS if trainer else ())}
+    used = {key: settings.get(key) for key in _DATA_KEYS + (_MODEL_KEYS if trainer else ())}
     if PLANS_KEY in plans:
         used["the raw files"] = plans[PLANS_KEY]["data"]
         if "content" in plans[PLANS_KEY]:

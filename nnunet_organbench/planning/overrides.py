@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
 from nnunet_organbench.settings import Settings, check_settings, find_preset, read_toml
 
 PLANS_KEY = "organbench"
@@ -47,7 +46,7 @@ class Overrides(Settings):
 
     # nnU-Net splits a model folder's name at double underscores.
     name: str = Field("nnUNetPlans", pattern=r"^[A-Za-z0-9]+([_.-][A-Za-z0-9]+)*$")
-    folds: Annotated[int, Field(ge=2, strict=True)] | None = None
+    folds: Annotated[int, Field(ge=2, le=10_000, strict=True)] | None = None
     configurations: GridOverrides = GridOverrides.model_validate({})
     recipe: Recipe = Recipe()
     networks: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -63,30 +62,6 @@ def read_overrides(preset_or_file: str | Path | None) -> tuple[Overrides, str]:
         return Overrides.model_validate({}), "The default overrides"
     path = find_preset(preset_or_file, "plans")
     return check_settings(Overrides, read_toml(path), path), str(path)
-
-
-class _OurPart(BaseModel):
-    format: int
-    data: str
-    overrides: dict[str, Any]
-
-
-class _Plans(BaseModel):
-    """The parts of a plans file that we read before nnU-Net does."""
-
-    dataset_name: str
-    plans_name: str
-    configurations: dict[str, dict[str, Any]]
-    organbench: _OurPart = _OurPart(format=PLANS_FORMAT, data="", overrides={})
-
-
-def read_plans(path: Path) -> dict[str, Any] | None:
-    """Read a plans file, or return None if there is none."""
-    if not path.is_file():
-        return None
-    plans = read_json(path)
-    check_settings(_Plans, plans, f"{path} is not a plans file. Restore it, or move it away")
-    return plans
 
 
 def stored_overrides(plans: dict[str, Any]) -> Overrides:

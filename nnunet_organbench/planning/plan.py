@@ -19,13 +19,13 @@ from nnunet_organbench.planning.architectures import check_networks, unfit_archi
 from nnunet_organbench.planning.dependents import refuse_harmful_changes
 from nnunet_organbench.planning.fingerprint import fingerprint, fingerprint_file
 from nnunet_organbench.planning.folds import shared_folds
+from nnunet_organbench.planning.json_files import read_plans
 from nnunet_organbench.planning.overrides import (
     CONFIGURATIONS,
     PLANS_FORMAT,
     PLANS_KEY,
     Overrides,
     read_overrides,
-    read_plans,
     stored_overrides,
 )
 from nnunet_organbench.planning.planner import BenchmarkPlanner

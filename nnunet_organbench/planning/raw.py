@@ -6,38 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from nnunet_organbench.datasets.images import list_images, require_intact
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import digest, read_json
+from nnunet_organbench.files import digest
 from nnunet_organbench.io.checksums import Checksums, ends_digest
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.io.plain_headers import is_misread
 from nnunet_organbench.io.readers.formats import SUFFIXES, open_volume
 from nnunet_organbench.io.readers.maps import read_label_map
+from nnunet_organbench.planning.json_files import read_description
 from nnunet_organbench.processes import for_each
-from nnunet_organbench.settings import check_settings
 from nnunet_organbench.workspace import nnunet_folder
-
-_REQUIRED = ("channel_names", "labels", "numTraining", "file_ending")
-
-
-class _Files(BaseModel):
-    images: list[str]
-    label: str
-
-
-class _Description(BaseModel):
-    """The parts of `dataset.json` that planning reads."""
-
-    channel_names: Annotated[dict[int, str], Field(min_length=1)]
-    labels: dict[str, int | list[int]]
-    regions_class_order: list[int] | None = None
-    dataset: dict[str, _Files] = {}
 
 
 @dataclass(frozen=True)
@@ -105,12 +88,9 @@ def read_raw_dataset(name: str) -> RawDataset:
     """List a data set's cases. No image is opened."""
     folder = nnunet_folder("raw") / name
     path = folder / "dataset.json"
-    description = read_json(path)
-    if missing := [
-        key for key in _REQUIRED if not isinstance(description, dict) or key not in description
-    ]:
+    description = read_description(path)
+    if missing := [key for key in ("channel_names", "numTraining") if key not in description]:
         raise InputError(f"{path} lacks {', '.join(missing)}. Write it in nnU-Net v2's format.")
-    check_settings(_Description, description, path)
     ending, channels = description["file_ending"], len(description["channel_names"])
     if ending not in SUFFIXES:
         raise InputError(f"{path}: file_ending is {ending!r}. Use one of {', '.join(SUFFIXES)}.")

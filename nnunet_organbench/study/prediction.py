@@ -17,6 +17,7 @@ from nnunet_organbench.io.predictions import (
     recorded_origin,
 )
 from nnunet_organbench.io.written import Written
+from nnunet_organbench.planning.json_files import read_description, read_plans
 from nnunet_organbench.study.steps import Step
 from nnunet_organbench.training.record import read_record
 
@@ -54,9 +55,10 @@ class Prediction(Step):
             return None
         written, file = Written(self.predictions), f"checkpoint_{self.checkpoint}.pth"
         try:
-            ending = read_json(self.model / "dataset.json")["file_ending"]
+            ending = read_description(self.model / "dataset.json")["file_ending"]
             cases = list_images(self.images, ending).cases
-        except (InputError, KeyError, TypeError):
+            read_plans(self.model / "plans.json")
+        except InputError:
             return None  # the command will say what is wrong
         try:
             origin = model_origin(self.model, self.folds, file, written.checksums)
@@ -68,8 +70,7 @@ class Prediction(Step):
     def _is_current(self, folder: Predictions) -> bool:
         if recorded_origin(self.predictions) is None:
             return self._earlier_cases(folder) == {*folder.images} == {*folder.cases_on_disk()}
-        sources = (record.source for record in folder.written.records().values())
-        has_others = any(source and source["case"] not in folder.images for source in sources)
+        has_others = any(s["case"] not in folder.images for s in folder.sources().values())
         return not has_others and all(folder.state(c) is State.CURRENT for c in folder.images)
 
     def _inherit(self, folder: Predictions) -> None:
@@ -106,7 +107,9 @@ class Prediction(Step):
         """Name the files last changed while 0.2.0 ran this step. A copy's times prove nothing."""
         with suppress(InputError, KeyError, TypeError):
             last = self.predictions / ARGUMENTS
-            if read_json(last)["output_folder_or_list_of_truncated_output_files"] == str(self.predictions):
+            if read_json(last)["output_folder_or_list_of_truncated_output_files"] == str(
+                self.predictions
+            ):
                 began, ended = (file.stat().st_mtime_ns for file in (last, self.file("done")))
                 files = filter(Path.is_file, self.predictions.iterdir())
                 return {file.name for file in files if began <= file.stat().st_ctime_ns <= ended}

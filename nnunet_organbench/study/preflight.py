@@ -5,9 +5,9 @@ from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.planning.folds import require_same_splits
+from nnunet_organbench.planning.json_files import read_description
 from nnunet_organbench.scoring import sources
 from nnunet_organbench.scoring.tolerances import load_tolerances
 from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
@@ -43,7 +43,7 @@ def check_inputs(study: Study) -> None:
     if path is None and not settings.amos:
         raise InputError(f"{study.raw} has no dataset.json. Add one, in nnU-Net's format.")
     load_tolerances(study.tolerance).check_names(load_label_set(path or "amos").organs)
-    cases = _external_cases(study, _AMOS | read_json(path) if path else _AMOS)
+    cases = _external_cases(study, _AMOS | read_description(path) if path else _AMOS)
     table = settings.external.case_table if settings.external else None
     check_options(
         study.output,

@@ -15,6 +15,8 @@ STUDY_FORMAT = 1
 
 
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a null character.")
     return Path(os.path.normpath((info.context or {})["folder"] / path.expanduser()))
 
 

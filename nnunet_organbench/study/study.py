@@ -13,12 +13,12 @@ from nnunet_organbench.files import write_json
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning.architectures import check_networks, find_architecture
 from nnunet_organbench.planning.folds import fold_count
+from nnunet_organbench.planning.json_files import read_plans
 from nnunet_organbench.planning.overrides import (
     CONFIGURATIONS,
     PLANS_KEY,
     Overrides,
     read_overrides,
-    read_plans,
 )
 from nnunet_organbench.planning.raw import read_raw_dataset
 from nnunet_organbench.processes import environment
