@@ -1,6 +1,7 @@
 """nnU-Net's installation and its three folders."""
 
 import os
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -43,13 +44,12 @@ def require_supported_nnunet() -> None:
 
 def dataset_prefix(dataset: int | str) -> str:
     """Return `DatasetXXX_` for a data set's number or name."""
-    number = str(dataset).removeprefix("Dataset").partition("_")[0]
-    if not number.isdecimal() or int(number) > 999:
+    if not (match := re.fullmatch(r"(?:Dataset)?0*(\d{1,3})(_[^/\0]*)?", str(dataset))):
         raise InputError(
             f"{dataset!r} is not an nnU-Net data set. Give its number (218, at most 999) "
             "or its folder's name (Dataset218_AMOS)."
         )
-    return f"Dataset{int(number):03d}_"
+    return f"Dataset{int(match[1]):03d}_"
 
 
 def dataset_names(dataset: int | str, kinds: Sequence[Folder] = get_args(Folder)) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from nnunet_organbench.datasets.images import require_intact
 from nnunet_organbench.datasets.layout import ct_description, source_of
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
+from nnunet_organbench.files import read_json, user_path
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.io.readers.formats import open_volume, volume_name
 from nnunet_organbench.io.written import Written
@@ -35,7 +35,7 @@ def convert_amos(source: str | Path, dataset: int | str) -> Path:
     Returns:
         The new data set's folder.
     """
-    source = Path(source).expanduser()
+    source = user_path(source)
     target = nnunet_folder("raw") / amos_name(dataset)
     if others := [name for name in dataset_names(dataset) if name != target.name]:
         raise InputError(f"{others[0]} already has this number. Choose another with -d.")

@@ -13,7 +13,7 @@ import pandas as pd
 from nnunet_organbench.datasets.images import require_intact
 from nnunet_organbench.datasets.layout import source_of
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import digest, json_bytes, read_text
+from nnunet_organbench.files import digest, json_bytes, read_text, user_path
 from nnunet_organbench.io.labels import LabelSet, load_label_set
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.readers.maps import find_masks, list_masks, read_mask_folder
@@ -49,7 +49,7 @@ def convert_totalsegmentator(
         seed: Of the draw.
         case_list: Takes these cases instead: a manifest, or a file with one name a line.
     """
-    source, out = Path(source).expanduser(), Path(out).expanduser()
+    source, out = user_path(source), user_path(out)
     subjects = find_subjects(source, cases, case_list)
     layout = _layout(source / subjects[0])
     meta = _read_meta(source / "meta.csv")
@@ -95,7 +95,7 @@ def _tables_to_write(
     due, changed = {}, []
     for name, content in tables.items():
         path, record = written.folder / name, written.record(name)
-        if case_list and path.is_file() and path.samefile(Path(case_list).expanduser()):
+        if case_list and path.is_file() and path.samefile(user_path(case_list)):
             continue
         if record and record.sha256 == digest(content, 64) and written.owner(name) is Owner.EDITOR:
             continue
@@ -134,7 +134,7 @@ def find_subjects(source: Path, cases: int, case_list: str | Path | None) -> lis
         )
     subjects = sorted(folder.name for folder in folders)
     if case_list is not None:
-        return _listed(Path(case_list).expanduser(), source, subjects)
+        return _listed(user_path(case_list), source, subjects)
     if not 1 <= cases <= len(subjects):
         raise InputError(
             f"{source} has {len(subjects)} subject(s), and {cases} cases were asked for. Ask for "
@@ -182,7 +182,7 @@ def _listed(path: Path, source: Path, subjects: Iterable[str]) -> list[str]:
         )
     if not names:
         raise InputError(f"{path} is empty. Give one case a line, such as s0001.")
-    return [known[name.casefold()] for name in names]
+    return [*dict.fromkeys(known[name.casefold()] for name in names)]
 
 
 def _read_meta(path: Path) -> pd.DataFrame | None:

@@ -12,6 +12,7 @@ import torch
 
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import user_path
 from nnunet_organbench.inference.cases import open_window, predict_cases
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.images import preprocessed
@@ -69,7 +70,7 @@ def predict(
         raise InputError(f"-part_id is {part_id}. Count from 0, and stay below -num_parts.")
     if min(preprocessing_workers, export_workers) < 0:
         raise InputError("-npp and -nps count threads. Give 0 or more.")
-    images, out, model = (Path(path).expanduser().absolute() for path in (images, out, model))
+    images, out, model = (user_path(path).absolute() for path in (images, out, model))
     device = find_device(device)
     trained = _load(model, [folds] if isinstance(folds, int | str) else folds, checkpoint)
     trained = trained if mirroring else replace(trained, mirror_axes=())

@@ -104,7 +104,15 @@ def make_plans(
     """Derive the plans from a fingerprint."""
     # nnU-Net's planner narrates the configurations that we then drop.
     with contextlib.redirect_stdout(io.StringIO()):
-        plans = BenchmarkPlanner(raw, fingerprint, overrides, source).plan_experiment()
+        try:
+            plans = BenchmarkPlanner(raw, fingerprint, overrides, source).plan_experiment()
+        except InputError:
+            raise
+        except (ArithmeticError, ValueError) as error:
+            raise InputError(
+                f"{source}: nnU-Net cannot plan {raw.name} at this spacing ({error}). Check that "
+                "the spacing, and the voxel sizes in the images' headers, are in mm."
+            ) from error
     ours = {"format": PLANS_FORMAT, **raw.digests, "overrides": overrides.as_json()}
     return json.loads(json.dumps(plans | {PLANS_KEY: ours}))  # as they will be read back
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import json_bytes
 from nnunet_organbench.io.plain_headers import PLACEMENT_KEY, odd_placement, plain_files
 from nnunet_organbench.io.written import Owner, Save, Written, holds_json
@@ -32,9 +33,15 @@ def preprocess(
         stage = staging / name
         stage.mkdir(parents=True)
         with plain_files(case.files, plans["image_reader_writer"]) as (*images, label):
-            preprocessor.run_case_save(
-                str(stage / name), images, label, manager, settings, raw.description
-            )
+            try:
+                preprocessor.run_case_save(
+                    str(stage / name), images, label, manager, settings, raw.description
+                )
+            except (AssertionError, ValueError) as error:
+                raise InputError(
+                    f"{case.images[0]} cannot be preprocessed for {configuration} ({error}). Check "
+                    "its voxel size and its channel's name in dataset.json, or remove its case."
+                ) from error
         if placement := odd_placement(case.images[0]):
             file = stage / f"{name}.pkl"
             file.write_bytes(

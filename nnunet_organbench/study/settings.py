@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from nnunet_organbench.errors import unknown_choice
+from nnunet_organbench.files import user_path
 from nnunet_organbench.planning.overrides import Count
 from nnunet_organbench.scoring.choices import CHOICES
 from nnunet_organbench.settings import Settings
@@ -17,7 +18,7 @@ STUDY_FORMAT = 1
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
     if "\0" in str(path):
         raise ValueError("a path cannot hold a null character.")
-    return Path(os.path.normpath((info.context or {})["folder"] / path.expanduser()))
+    return Path(os.path.normpath((info.context or {})["folder"] / user_path(path)))
 
 
 def _one_of(option: str) -> AfterValidator:

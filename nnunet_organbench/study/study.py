@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nnunet_organbench.datasets.amos import amos_name
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.files import write_json
+from nnunet_organbench.files import user_path, write_json
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning.architectures import check_networks, find_architecture
 from nnunet_organbench.planning.folds import fold_count
@@ -119,14 +119,14 @@ class Study:
 def preset_or_file(name: str, study_file: Path) -> str:
     """Leave a preset's bare name alone, and place a file's path beside the study file."""
     is_file = Path(name).suffix.lower() in (".toml", ".json")
-    return str(study_file.parent / Path(name).expanduser()) if is_file else name
+    return str(study_file.parent / user_path(name)) if is_file else name
 
 
 @contextmanager
 def open_study(file: str | Path) -> Iterator[Study]:
     """Read a study file, and put its folders in nnU-Net's variables while the block runs."""
     require_supported_nnunet()
-    file = Path(file).expanduser().absolute()
+    file = user_path(file).absolute()
     settings = check_settings(StudyFile, read_toml(file), file, context={"folder": file.parent})
     variables = {f"nnUNet_{kind}": str(path) for kind, path in settings.paths if path}
     if settings.trainers:
