@@ -1,14 +1,15 @@
 """From folders of label maps to tables, tests and the report, in one call."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from nnunet_organbench.analysis.writing import Costs, check_options, write_results
-from nnunet_organbench.files import PathLike
+from nnunet_organbench.files import PathLike, user_path
+from nnunet_organbench.io.case_file import CaseFile
+from nnunet_organbench.io.discovery import Predictions
 from nnunet_organbench.io.labels import LabelChoice
 from nnunet_organbench.scoring.folders import score_folders
-from nnunet_organbench.scoring.predictions import Predictions
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice
 from nnunet_organbench.stats.results import Results
 
@@ -16,10 +17,11 @@ CACHE = ".scores"
 
 
 def evaluate(
-    reference: PathLike,
-    predictions: Predictions,
+    reference: PathLike | None = None,
+    predictions: Predictions | None = None,
     out: PathLike | None = None,
     *,
+    cases: CaseFile | None = None,
     labels: LabelChoice | None = None,
     reference_labels: LabelChoice | None = None,
     convention: str = "deepmind",
@@ -44,8 +46,11 @@ def evaluate(
             reference, or an nnU-Net fold or model folder.
         out: Where to write the tables and the report. A later run with the same folder scores
             only what is new or changed. With None, nothing is written.
+        cases: In place of `reference` and `predictions`, a CSV file or data frame with the columns
+            case, source and path, and organ for masks. A source is `reference`, `image` or a
+            model's name.
         labels: A preset's name, a `dataset.json`, or a table of organ and ids. Default: the
-            `dataset.json` in or above the folders; without one, organs are named by id.
+            files' own names or `dataset.json`; without those, organs are named by id.
         reference_labels: The reference's label set where it differs. Organs are matched by name.
         convention: `deepmind`, `monai` or `medpy`: whose HD95, HD, ASSD and NSD to compute.
         tolerance: For NSD: millimetres, a preset's name, a file, or a table of organ and mm.
@@ -79,6 +84,7 @@ def evaluate(
     scores = score_folders(
         reference,
         predictions,
+        cases=cases,
         labels=labels,
         reference_labels=reference_labels,
         convention=convention,
@@ -88,9 +94,7 @@ def evaluate(
         only_predicted=only_predicted,
         images=images,
         workers=workers,
-        cache=None if out is None else Path(out).expanduser() / CACHE,
-        before_scoring=lambda models, cases: check_options(
-            out, models=models, cases=cases, **options
-        ),
+        cache=None if out is None else user_path(out) / CACHE,
+        before_scoring=partial(check_options, out, **options),
     )
     return write_results(scores, out, **options)

@@ -7,7 +7,7 @@ for each model or metric. A file that names no model is named after its path, or
 
 import argparse
 
-from nnunet_organbench.cli.evaluate import _split_name as split_name
+from nnunet_organbench.cli.evaluate import split_name
 from nnunet_organbench.cli.reporting import (
     add_result_arguments,
     collect_less_garbage,

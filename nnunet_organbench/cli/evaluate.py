@@ -1,13 +1,13 @@
 """Score label maps organ by organ: Dice, HD95, NSD and more, with tests and a report.
 
-REFERENCE is a folder of label maps (.nii, .nii.gz, .nrrd, .mha, .mhd), a folder with one folder for
-each case, or one file. PREDICTIONS is the same, as nnU-Net, MONAI, TotalSegmentator, 3D Slicer or
-ITK-SNAP saved it, or an nnU-Net fold or model folder. Running again with the same -o scores only
-what is new or changed.
+REFERENCE is a folder of label maps (NIfTI, NRRD or MetaImage), a folder with one folder for each
+case, or one file. PREDICTIONS is the same, as nnU-Net, MONAI, TotalSegmentator, 3D Slicer or
+ITK-SNAP saved it, or an nnU-Net fold or model folder. For any other layout, list the files with
+--cases. Running again with the same -o scores only what is new or changed.
 """
 
 import argparse
-from pathlib import Path
+import os
 
 from nnunet_organbench.cli.reporting import (
     add_result_arguments,
@@ -15,6 +15,7 @@ from nnunet_organbench.cli.reporting import (
     print_results,
     result_options,
 )
+from nnunet_organbench.files import user_path
 from nnunet_organbench.scoring.choices import CHOICES
 
 EXAMPLE = "organbench-evaluate labelsTs unet=pred/unet swin=pred/swin --labels amos -o results"
@@ -28,20 +29,26 @@ _CHOICE_HELP = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add this command's arguments."""
-    parser.add_argument("reference", metavar="REFERENCE", help="the true labels")
+    parser.add_argument("reference", nargs="?", metavar="REFERENCE", help="the true labels")
     parser.add_argument(
         "predictions",
-        nargs="+",
+        nargs="*",
         metavar="[NAME=]PREDICTIONS",
         help="one for each model, named after its folder unless NAME is given",
     )
     add = parser.add_argument_group("scoring").add_argument
     add(
+        "--cases",
+        metavar="CSV",
+        help="in place of REFERENCE and PREDICTIONS: a row for each file, with its case, its "
+        "source (reference, image or a model's name), its path and, for a mask, its organ",
+    )
+    add(
         "--labels",
         metavar="SET",
         help="amos, totalsegmentator-v1, totalsegmentator-v2, flare22, btcv, a dataset.json, or "
-        "ITK-SNAP's label descriptions (default: the dataset.json in or above the folders, or "
-        "else organs are named by id)",
+        "a label file of ITK-SNAP or 3D Slicer (default: the files' own names or dataset.json, "
+        "or else organs are named by id)",
     )
     add(
         "--reference-labels",
@@ -77,12 +84,12 @@ def run(args: argparse.Namespace) -> None:
     """Score, write the results and print the table."""
     collect_less_garbage()
     from nnunet_organbench.analysis.evaluate import evaluate
-    from nnunet_organbench.scoring.predictions import name_models
 
     results = evaluate(
         args.reference,
-        name_models(map(_split_name, args.predictions)),
+        [*map(split_name, args.predictions)],
         args.out,
+        cases=args.cases,
         labels=args.labels,
         reference_labels=args.reference_labels,
         convention=args.convention,
@@ -97,7 +104,7 @@ def run(args: argparse.Namespace) -> None:
     print_results(results, args.out)
 
 
-def _split_name(argument: str) -> tuple[str | None, str]:
+def split_name(argument: str) -> tuple[str | None, str]:
     """Split NAME=PATH, unless the whole is a path, such as runs/lr=0.01."""
     name, _, path = argument.partition("=")
-    return (name, path) if path and not Path(argument).expanduser().exists() else (None, argument)
+    return (name, path) if path and not os.path.lexists(user_path(argument)) else (None, argument)

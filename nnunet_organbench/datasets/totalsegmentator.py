@@ -14,9 +14,10 @@ from nnunet_organbench.datasets.images import require_intact
 from nnunet_organbench.datasets.layout import source_of
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, json_bytes, read_text, user_path
+from nnunet_organbench.io.cases import find_masks, list_masks
 from nnunet_organbench.io.labels import LabelSet, load_label_set
 from nnunet_organbench.io.readers.formats import open_volume
-from nnunet_organbench.io.readers.maps import find_masks, list_masks, read_mask_folder
+from nnunet_organbench.io.readers.maps import read_mask_folder
 from nnunet_organbench.io.sheets import column_key, csv_bytes, read_sheet
 from nnunet_organbench.io.written import Owner, Written
 from nnunet_organbench.processes import for_each, usable_cores

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from nibabel.orientations import apply_orientation
 from nnunetv2.evaluation.evaluate_predictions import load_summary_json, save_summary_json
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 
@@ -79,7 +80,7 @@ def _confusion(reference: Path, prediction: Path, labels: LabelManager) -> np.nd
     turn = open_volume(prediction).turn_to(open_volume(reference))
     true, predicted = (
         read_label_map(reference).labels,
-        turn.apply(read_label_map(prediction).labels),
+        apply_orientation(read_label_map(prediction).labels, turn),
     )
     size = 1 + max(*labels.all_labels, int(true.max()), int(predicted.max()))
     either = (true | predicted) != 0

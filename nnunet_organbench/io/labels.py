@@ -1,7 +1,8 @@
 """Label sets: which ids make up which organ, and how two sets are matched by name."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,33 +14,23 @@ from pydantic import BeforeValidator, Field
 
 from nnunet_organbench.discovery import bundled_folder
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json, read_text
+from nnunet_organbench.io.label_files import as_label_table, read_label_table
 from nnunet_organbench.settings import Settings, check_settings, find_preset, read_toml
 
 _SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
-# In a label description file: the id, three colours, opacity, two switches and the name.
-_ITK_SNAP_LINE = re.compile(r'^ *(\d+)(?:[ \t]+[\d.]+){6}[ \t]+"(.*)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class LabelSet:
-    """The meaning of the ids in a label map.
+class Vocabulary:
+    """The structures that the reference or a model can have.
 
     Attributes:
-        name: A preset's name or a file's path.
-        organs: The ids of each organ, by our name for it. Organs may share ids, as nnU-Net's
-            regions do.
-        ignore: The id of voxels that the reference leaves unlabelled.
+        name: Where they are from, for messages.
+        organs: Our name for each.
     """
 
     name: str
-    organs: Mapping[str, tuple[int, ...]]
-    ignore: int | None = None
-
-    @cached_property
-    def ids(self) -> frozenset[int]:
-        """Every id that belongs to an organ."""
-        return frozenset(label for ids in self.organs.values() for label in ids)
+    organs: Collection[str]
 
     @cached_property
     def _by_key(self) -> dict[tuple[str, ...], str]:
@@ -49,7 +40,7 @@ class LabelSet:
         """Return this set's name for an organ, however it is spelled."""
         return name if name in self.organs else self._by_key.get(organ_key(name))
 
-    def members(self, organ: str, other: "LabelSet") -> tuple[str, ...]:
+    def members(self, organ: str, other: "Vocabulary") -> tuple[str, ...]:
         """Name the labels here that make up `organ` when this set is compared with `other`.
 
         Beside AMOS, TotalSegmentator's left kidney includes its cyst, and its prostate stands in
@@ -60,19 +51,64 @@ class LabelSet:
         extra = [m for name in related if not other.find(name) for m in self.members(name, other)]
         return (own, *extra) if own else tuple(extra)
 
-    def ids_of(self, members: Iterable[str]) -> tuple[int, ...]:
-        """Return the ids of these labels together."""
-        return tuple(dict.fromkeys(label for member in members for label in self.organs[member]))
+
+@dataclass(frozen=True)
+class LabelSet(Vocabulary):
+    """The meaning of the ids in a label map.
+
+    Attributes:
+        organs: The ids of each organ. Organs may share ids, as nnU-Net's regions do.
+        ignore: The id of voxels that the reference leaves unlabelled.
+        background: The ids besides 0 that stand for no organ.
+    """
+
+    organs: Mapping[str, tuple[int, ...]]
+    ignore: int | None = None
+    background: tuple[int, ...] = ()
+
+    @cached_property
+    def ids(self) -> frozenset[int]:
+        """Every id that belongs to an organ."""
+        return frozenset(label for ids in self.organs.values() for label in ids)
+
+    def disagreement(self, other: "LabelSet") -> str | None:
+        """Word the first id on which two sets disagree. One may still join the other's organs."""
+        alone = {ids[0]: organ for organ, ids in other.organs.items() if len(ids) == 1}
+        for organ, ids in self.organs.items():
+            if (same := other.find(organ)) and not _nested(ids, other.organs[same]):
+                here, there = (", ".join(map(str, each)) for each in (ids, other.organs[same]))
+                return f"{organ} is {here} in the first and {there} in the second"
+            if not same and len(ids) == 1 and ids[0] in alone:
+                return f"{ids[0]} is {organ} in the first and {alone[ids[0]]} in the second"
+        return None
 
 
 def canonical_name(name: str) -> str:
     """Return our name for an organ; one we do not know comes back in lower snake case."""
-    return _our_names().get(_key(name)) or "_".join(_words(name)) or name
+    return _aliases().get(_key(name)) or "_".join(_words(name)) or name
 
 
 def is_known_organ(name: str) -> bool:
     """Say whether a name, however it is spelled, is in `evaluation/aliases.toml`."""
-    return _key(name) in _our_names()
+    return _key(name) in _aliases()
+
+
+def is_bundled_organ(name: str) -> bool:
+    """Say whether a name, however it is spelled, is in the aliases or in any bundled label set."""
+    return organ_key(name) in _bundled_keys()
+
+
+def is_anatomical(name: str) -> bool:
+    """Say whether a name has a word for a part of the body."""
+    words = _vocabulary()["words"]["anatomy"]
+    return is_bundled_organ(name) or any(
+        word in words or word.removesuffix("s") in words for word in _words(name)
+    )
+
+
+def is_background(name: str) -> bool:
+    """Say whether a label's name means "everything else"."""
+    return " ".join(_words(name)) in _vocabulary()["words"]["background"]
 
 
 @cache
@@ -85,47 +121,34 @@ LabelChoice = str | Path | LabelSet | Mapping[str, int | Sequence[int]]
 
 
 def load_label_set(name_or_path: LabelChoice) -> LabelSet:
-    """Load a preset by name, a TOML file like the presets, a `dataset.json`, or ITK-SNAP's labels.
+    """Load a preset by name, or one of the files that `io.label_files` reads.
 
     From Python, a table of organ and ids, as in `dataset.json`, will do as well.
     """
     if isinstance(name_or_path, LabelSet):
         return name_or_path
     if isinstance(name_or_path, Mapping):
-        name, table = "labels", _dataset_labels(name_or_path, "labels")
-    else:
-        name, path = str(name_or_path), find_preset(name_or_path, "evaluation/labels")
-        if path.suffix.lower() == ".json":
-            table = _dataset_labels(read_json(path), name)
-        elif described := _ITK_SNAP_LINE.findall(read_text(path)):
-            table = _dataset_labels(dict(described), name)
-        else:
-            table = read_toml(path)
-    checked = check_settings(_LabelFile, table, name)
-    named = {organ: [label for label in ids if label] for organ, ids in checked.organs.items()}
-    named = {organ: ids for organ, ids in named.items() if ids}
-    if not named:
-        raise InputError(f"{name} names no organ. Give each organ's name and id.")
-    return name_labels(name, named, checked.ignore)
+        return table_labels(name_or_path, "labels")
+    path = find_preset(name_or_path, "evaluation/labels")
+    return _checked_labels(read_label_table(path), str(name_or_path))
 
 
-def name_labels(name: str, ids: Mapping[str, Sequence[int]], ignore: int | None = None) -> LabelSet:
-    """Make a label set under our organ names, ordered by id.
-
-    Labels that only their spelling tells apart, such as `HPV+` and `HPV-`, keep it.
-    """
-    ours = [canonical_name(organ) for organ in ids]
-    organs = {
-        our if ours.count(our) == 1 else organ: tuple(ids[organ])
-        for organ, our in zip(ids, ours, strict=True)
-    }
-    return LabelSet(name, dict(sorted(organs.items(), key=lambda item: min(item[1]))), ignore)
+def table_labels(table: Mapping[Any, Any], name: str) -> LabelSet:
+    """Make a label set from a table of organ and ids, or of id and organ."""
+    return _checked_labels(as_label_table(table, name), name)
 
 
-def match_organs(sets: Sequence[LabelSet]) -> list[dict[str, tuple[str, ...]]]:
+def our_names(names: Collection[str]) -> list[str]:
+    """Return our name for each. Those that only spelling tells apart, as HPV+ and HPV-, stay."""
+    ours = [canonical_name(name) for name in names]
+    times = Counter(ours)
+    return [our if times[our] == 1 else name for name, our in zip(names, ours, strict=True)]
+
+
+def match_organs(sets: Sequence[Vocabulary]) -> list[dict[str, tuple[str, ...]]]:
     """For each set, give the members of every organ that all the sets can express."""
-    in_all = {organ: () for organ in sets[0].organs if all(each.find(organ) for each in sets)}
-    common = LabelSet("common", in_all)
+    in_all = {organ for organ in sets[0].organs if all(each.find(organ) for each in sets)}
+    common = Vocabulary("common", in_all)
     others = {organ_key(o): o for each in sets for o in each.organs if not sets[0].find(o)}
     organs = [
         organ
@@ -144,18 +167,19 @@ class _LabelFile(Settings):
     ignore: _Id | None = None
 
 
-def _dataset_labels(content: Any, source: str) -> dict[str, Any]:
-    """Read nnU-Net v2's name-to-id table, or the id-to-name table of v1 and the Decathlon."""
-    labels = content.get("labels", content) if isinstance(content, Mapping) else None
-    if not isinstance(labels, Mapping):
-        raise InputError(f'{source} has no table "labels". Give a dataset.json that names its ids.')
-    if all(str(key).isdecimal() and isinstance(name, str) for key, name in labels.items()):
-        by_name: dict[str, list[str]] = {}
-        for label, name in labels.items():
-            by_name.setdefault(name, []).append(label)
-        return {"organs": by_name}
-    organs = dict(labels)
-    return {"ignore": organs.pop("ignore", None), "organs": organs}
+def _checked_labels(table: Any, name: str) -> LabelSet:
+    checked = check_settings(_LabelFile, table, name)
+    named = {organ: tuple(filter(None, ids)) for organ, ids in checked.organs.items()}
+    background = tuple(i for organ, ids in named.items() if is_background(organ) for i in ids)
+    named = {organ: ids for organ, ids in named.items() if ids and not is_background(organ)}
+    if not named:
+        raise InputError(f"{name} names no organ. Give each organ's name and id.")
+    organs = sorted(zip(our_names(named), named.values(), strict=True), key=lambda o: min(o[1]))
+    return LabelSet(name, dict(organs), checked.ignore, background)
+
+
+def _nested(ids: Collection[int], others: Collection[int]) -> bool:
+    return {*ids} <= {*others} or {*ids} >= {*others}
 
 
 def _words(name: str) -> list[str]:
@@ -175,6 +199,13 @@ def _vocabulary() -> dict[str, dict[str, list[str]]]:
 
 
 @cache
-def _our_names() -> dict[tuple[str, ...], str]:
+def _aliases() -> dict[tuple[str, ...], str]:
     aliases = _vocabulary()["aliases"]
     return {_key(name): organ for organ, names in aliases.items() for name in (organ, *names)}
+
+
+@cache
+def _bundled_keys() -> frozenset[tuple[str, ...]]:
+    presets = Path(bundled_folder("evaluation/labels")).glob("*.toml")
+    names = [name for path in presets for name in read_toml(path)["organs"]]
+    return frozenset(map(organ_key, [*names, *_vocabulary()["aliases"]]))

@@ -13,7 +13,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from nnunet_organbench.io.grids import Grid, Turn
+from nnunet_organbench.io.grids import Grid, is_turned
 from nnunet_organbench.io.readers.formats import Volume, open_volume
 
 # Where a case's nnU-Net properties hold the result of `odd_placement`.
@@ -36,11 +36,13 @@ def plain_files(files: Sequence[Path], reader: str) -> Iterator[list[str]]:
         for number, volume in enumerate(volumes):
             turn = volume.turn_to(first)
             axes = {nib.aff2axcodes(each.grid.affine) for each in (volume, first)}
-            if turn == Turn() and len(axes) == 1 and not is_misread(volume, reader):
+            if not is_turned(turn) and len(axes) == 1 and not is_misread(volume, reader):
                 paths.append(str(volume.path))
                 continue
             flat = np.concatenate([volume.scaled(slab) for slab in volume.slabs()])
-            voxels = turn.apply(flat.reshape(volume.grid.shape, order="F").astype(np.float32))
+            voxels = nib.apply_orientation(
+                flat.reshape(volume.grid.shape, order="F").astype(np.float32), turn
+            )
             paths.append(_save(voxels, first.grid, Path(folder, str(number)), reader))
         yield paths
 

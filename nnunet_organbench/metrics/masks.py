@@ -9,7 +9,7 @@ import numpy as np
 from nnunet_organbench.compiled import kernel
 from nnunet_organbench.metrics.bits import count_ones, signed
 from nnunet_organbench.metrics.frame import Frame
-from nnunet_organbench.metrics.runs import Runs
+from nnunet_organbench.metrics.runs import Layout, Runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +52,6 @@ class Mask:
         words[tuple(here)] &= ~other.words[tuple(there)]
         return replace(self, words=words)
 
-    def unpack(self, frame: Frame) -> np.ndarray:
-        """Return the mask as booleans on the whole grid, in the order of its axes."""
-        whole = np.zeros([frame.shape[axis] for axis in frame.order], bool)
-        z, y = self.rows.nonzero()
-        # Past the margin, a row starts on the grid. It may end beyond it.
-        rows = np.unpackbits(self.words[z, y, 1:].view(np.uint8), axis=1, bitorder="little")
-        inside = whole[..., self.origin[2] + 64 :][..., : rows.shape[1]]
-        inside[z + self.origin[0], y + self.origin[1]] = rows[:, : inside.shape[2]]
-        return whole.transpose(np.argsort(frame.order))
-
     def crop(self, frame: Frame) -> tuple[tuple[slice, ...], np.ndarray]:
         """Return the smallest box around the voxels, and the booleans in it, on the grid's axes."""
         used = [np.flatnonzero(self.words.any(axis=others)) for others in ((1, 2), (0, 2))]
@@ -99,7 +89,7 @@ def paint(parts: Sequence[Runs], frame: Frame) -> Mask:
         _paint(
             runs.starts,
             runs.stops,
-            *(frame.shape[axis] for axis in runs.axes[1:]),
+            *runs.layout.sizes[1:],
             _addressing(runs, frame, origin, (height * width * 64, width * 64, 1)),
             _addressing(runs, frame, origin, (height, 1, 0)),
             mask.words.reshape(-1),
@@ -108,13 +98,13 @@ def paint(parts: Sequence[Runs], frame: Frame) -> Mask:
     return mask
 
 
-def _box(runs: Runs, frame: Frame) -> list[tuple[int, int]]:
+def _box(runs: Runs, frame: Frame) -> list[list[int]]:
     """Return the first and last index along z, y and x."""
-    stored = _stored_box(runs.starts, runs.stops, *(frame.shape[axis] for axis in runs.axes[1:]))
-    box = {}
-    for axis, flip, (low, high) in zip(runs.axes, runs.flips, stored, strict=True):
-        last = frame.shape[axis] - 1
-        box[axis] = (last - high, last - low) if flip else (low, high)
+    stored = _stored_box(runs.starts, runs.stops, *runs.layout.sizes[1:])
+    box = {
+        axis: sorted(first + step * index for index in ends)
+        for (axis, first, step), ends in zip(_walks(runs.layout, frame), stored, strict=True)
+    }
     return [box[axis] for axis in frame.order]
 
 
@@ -124,11 +114,19 @@ def _addressing(
     """Return the address of the first stored voxel, and the step along each stored axis."""
     base = -sum(start * stride for start, stride in zip(origin, strides, strict=True))
     steps = []
-    for axis, flip in zip(runs.axes, runs.flips, strict=True):
+    for axis, first, step in _walks(runs.layout, frame):
         stride = strides[frame.order.index(axis)]
-        base += flip * (frame.shape[axis] - 1) * stride
-        steps.append(-stride if flip else stride)
+        base += first * stride
+        steps.append(step * stride)
     return (base, *steps)
+
+
+def _walks(layout: Layout, frame: Frame) -> list[tuple[int, int, int]]:
+    """For each stored axis, return the grid's axis, the first index there and the direction."""
+    return [
+        (axis, frame.shape[axis] - 1 - cut, -1) if flip else (axis, cut, 1)
+        for axis, flip, cut in zip(layout.axes, layout.flips, layout.corner, strict=True)
+    ]
 
 
 @kernel

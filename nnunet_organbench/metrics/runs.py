@@ -14,56 +14,76 @@ from nnunet_organbench.compiled import kernel
 from nnunet_organbench.metrics.bits import differing_bytes, trailing_zeros
 
 
-@dataclass(frozen=True, eq=False)
-class Runs:
-    """The voxels of one label, as ranges of positions in a volume's storage order.
+@dataclass(frozen=True)
+class Layout:
+    """How stored voxels lie on the scoring grid. Each tuple is by stored axis, slowest first.
 
     Attributes:
-        axes: The scoring grid's axis for each stored axis, slowest first.
-        flips: Whether each stored axis runs against its axis of the scoring grid.
+        axes: The scoring grid's axis.
+        flips: Whether the stored axis runs against that one.
+        corner: How many voxels were cut off before the first, if only a box is stored.
     """
+
+    sizes: tuple[int, ...]
+    axes: tuple[int, ...] = (0, 1, 2)
+    flips: tuple[bool, ...] = (False, False, False)
+    corner: tuple[int, ...] = (0, 0, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The voxels of one label, as ranges of positions in the order of storage."""
 
     starts: np.ndarray
     stops: np.ndarray
-    axes: tuple[int, ...]
-    flips: tuple[bool, ...]
+    layout: Layout
 
 
-def encode(
-    slabs: Iterable[np.ndarray],
-    to_ids: Callable[[np.ndarray], np.ndarray],
-    axes: tuple[int, ...],
-    flips: tuple[bool, ...],
-) -> dict[int, Runs]:
-    """Find the runs of every label but 0.
+class Encoder:
+    """Finds the runs of every label but 0, slab after slab."""
 
-    Args:
-        slabs: The volume's values in storage order, as flat contiguous arrays.
-        to_ids: Turns stored values into unsigned label ids. It sees one value for each run.
-    """
-    pieces = []
-    offset = 0
-    edges = np.empty(0, np.uint32)
-    for slab in slabs:
-        if len(edges) <= len(slab):
-            edges = np.empty(len(slab) + 1, np.uint32)
+    def __init__(self, to_ids: Callable[[np.ndarray], np.ndarray], layout: Layout) -> None:
+        """`to_ids` turns stored values into unsigned label ids. It sees one value for each run."""
+        self._to_ids, self._layout = to_ids, layout
+        self._pieces: list[tuple[np.ndarray, ...]] = []
+        self._edges = np.empty(0, np.uint32)
+        self._offset = 0
+
+    def add(self, slab: np.ndarray) -> None:
+        """Take the next values, as a flat contiguous array."""
+        if len(self._edges) <= len(slab):
+            self._edges = np.empty(len(slab) + 1, np.uint32)
+        edges, offset = self._edges, self._offset
         raw = slab.view(np.uint8)
         raw.flags.writeable = False  # one compiled kernel then serves read-only arrays too
         count = _find_edges(raw, slab.itemsize, edges)
-        ids = to_ids(slab[edges[:count]])
+        ids = self._to_ids(slab[edges[:count]])
         kept = ids.nonzero()[0]
-        pieces.append((ids[kept], edges[kept] + offset, edges[kept + 1] + offset))
-        offset += len(slab)
-    ids, starts, stops = map(np.concatenate, zip(*pieces, strict=True))
-    del pieces
-    order = np.argsort(ids, kind="stable")
-    ids, starts, stops = ids[order], starts[order], stops[order]
-    cuts = [0, *np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids)]
-    return {
-        int(ids[first]): Runs(starts[first:end], stops[first:end], axes, flips)
-        for first, end in pairwise(cuts)
-        if end > first
-    }
+        self._pieces.append((ids[kept], edges[kept] + offset, edges[kept + 1] + offset))
+        self._offset += len(slab)
+
+    def finish(self) -> dict[int, Runs]:
+        """Return the runs by label id."""
+        ids, starts, stops = map(np.concatenate, zip(*self._pieces, strict=True))
+        self._pieces.clear()
+        order = np.argsort(ids, kind="stable")
+        ids, starts, stops = ids[order], starts[order], stops[order]
+        cuts = [0, *np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids)]
+        return {
+            int(ids[first]): Runs(starts[first:end], stops[first:end], self._layout)
+            for first, end in pairwise(cuts)
+            if end > first
+        }
+
+
+def encode(
+    slabs: Iterable[np.ndarray], to_ids: Callable[[np.ndarray], np.ndarray], layout: Layout
+) -> dict[int, Runs]:
+    """Pass all the slabs of one volume through an `Encoder`."""
+    encoder = Encoder(to_ids, layout)
+    for slab in slabs:
+        encoder.add(slab)
+    return encoder.finish()
 
 
 @kernel

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.io.splits import SPLITS, Split, read_splits
+from nnunet_organbench.io.nnunet import SPLITS, Split, read_splits
 from nnunet_organbench.planning.raw import RawDataset
 
 DEFAULT_FOLDS = 5

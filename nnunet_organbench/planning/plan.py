@@ -11,9 +11,9 @@ from filelock import FileLock
 from nnunet_organbench.datasets.images import resampled_size
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.io.nnunet import SPLITS, Split
 from nnunet_organbench.io.plain_headers import unit_dropped_mm
 from nnunet_organbench.io.readers.formats import open_volume
-from nnunet_organbench.io.splits import SPLITS, Split
 from nnunet_organbench.io.written import Written
 from nnunet_organbench.planning.architectures import check_networks, unfit_architectures
 from nnunet_organbench.planning.dependents import refuse_harmful_changes

@@ -8,12 +8,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.ids import label_ids
 from nnunet_organbench.io.labels import LabelChoice, load_label_set
 from nnunet_organbench.io.limits import require_supported_size
-from nnunet_organbench.metrics.frame import Frame
-from nnunet_organbench.metrics.runs import Runs, encode
-from nnunet_organbench.scoring.pairs import Reference, check_ids, named_by_id
+from nnunet_organbench.io.structures import name_structures
+from nnunet_organbench.metrics.runs import Layout, Runs, encode
+from nnunet_organbench.scoring.pairs import Reference
 from nnunet_organbench.scoring.rules import COLUMNS, Rules
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
 
@@ -58,18 +59,14 @@ def score_arrays(
             f"The prediction has shape {predicted.shape}, but the reference has {truth.shape}. "
             "Give both on the same grid, with the axes in the same order."
         )
-    frame = Frame(truth.shape, _spacing(spacing_mm), _stored_axes(truth))
-    truth_runs, predicted_runs = (
-        _encode(truth, "The reference"),
-        _encode(predicted, "The prediction"),
+    spacing = _spacing(spacing_mm)
+    grid = Grid("the arrays", truth.shape, tuple(spacing), np.diag([*spacing, 1]))
+    drawn, found = (
+        name_structures(grid, _encode(array, source), label_set, source)
+        for array, source in ((truth, "The reference"), (predicted, "The prediction"))
     )
-    check_ids(truth_runs, label_set, "The reference")
-    check_ids(predicted_runs, label_set, "The prediction")
-    organs = label_set.organs if label_set else named_by_id({*truth_runs, *predicted_runs})
-    ignore = label_set.ignore if label_set else None
-    case = Reference(truth_runs, frame, rules, organs, ignore=ignore).measure(
-        predicted_runs, organs
-    )
+    organs = label_set.organs if label_set else sorted({*drawn.voxels, *found.voxels}, key=int)
+    case = Reference(drawn, {}, rules, finds_lookalikes=False).measure(found, {})
     return pd.DataFrame([rules.row(organ, case) for organ in organs], columns=list(COLUMNS))
 
 
@@ -98,15 +95,11 @@ def _spacing(spacing_mm: Sequence[float]) -> list[float]:
     return spacing.tolist()
 
 
-def _stored_axes(array: np.ndarray) -> tuple[int, ...]:
-    return tuple(sorted(range(3), key=lambda axis: -abs(array.strides[axis])))
-
-
 def _encode(array: np.ndarray, source: str) -> dict[int, Runs]:
     """Scan the array in its memory order. Only a view with gaps is copied, a slab at a time."""
-    axes = _stored_axes(array)
+    axes = tuple(sorted(range(3), key=lambda axis: -abs(array.strides[axis])))
     flips = tuple(array.strides[axis] < 0 for axis in axes)
     stored = np.flip(array.transpose(axes), tuple(np.flatnonzero(flips)))
     step = max(1, _SLAB_VOXELS // stored[0].size)
     slabs = (stored[start : start + step].ravel() for start in range(0, len(stored), step))
-    return encode(slabs, partial(label_ids, source=source), axes, flips)
+    return encode(slabs, partial(label_ids, source=source), Layout(stored.shape, axes, flips))

@@ -1,22 +1,24 @@
 """Measuring every model on every case: headers first, each reference once, in threads."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnunet_organbench.errors import InputError
-from nnunet_organbench.io.readers.formats import Volume, open_volume
-from nnunet_organbench.io.readers.stacks import open_labels
-from nnunet_organbench.metrics.frame import Frame
-from nnunet_organbench.metrics.runs import Runs
+import numpy as np
+
+from nnunet_organbench.io.grids import Grid
+from nnunet_organbench.io.labels import is_bundled_organ
+from nnunet_organbench.io.named_cases import Faults, NamedCases
+from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.structures import NamedFile, Structures, case_grid, joined
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.scoring.cache import CacheEntry
-from nnunet_organbench.scoring.pairs import Reference, named_by_id
-from nnunet_organbench.scoring.reading import STORED_AXES, read_runs
+from nnunet_organbench.scoring.pairs import Reference
 from nnunet_organbench.scoring.rules import CaseMeasurements, Rules
-from nnunet_organbench.scoring.sides import Side
+
+# For a case of which no file has a voxel.
+_NO_GRID = Grid("no file", (1, 1, 1), (1.0, 1.0, 1.0), np.eye(4))
 
 
 @dataclass
@@ -24,8 +26,9 @@ class _Case:
     """A reference, which the first of its models prepares and the last lets go."""
 
     name: str
-    volumes: dict[int, Volume]
-    waiting: int
+    grid: Grid
+    files: Sequence[NamedFile] = ()
+    waiting: int = 0
     prepared: Reference | None = None
     was_read: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -35,26 +38,36 @@ class _Case:
 class _Pair:
     model: str
     case: _Case
-    volumes: dict[int, Volume]
+    files: Sequence[NamedFile]
     entry: CacheEntry | None
 
 
 class Cohort:
     """One run of the scoring.
 
+    After the first fault nothing more is scored, but the other files are still read, so that one
+    run lists them all.
+
     Attributes:
-        faults: Every fault found so far. After the first, nothing more is scored, but the other
-            files are still read, so that one run lists them all.
+        grids: Each case's, once it is measured.
+        unstated: The cases of which no file states the grid of the whole image.
     """
 
     def __init__(
-        self, reference: Side, models: Mapping[str, Side], rules: Rules, faults: Sequence[str]
+        self, reference: NamedCases, models: Mapping[str, NamedCases], rules: Rules, faults: Faults
     ) -> None:
-        self.faults = list(faults)
+        self.grids: dict[str, Grid] = {}
+        self.unstated: list[str] = []
         self._reference = reference
         self._models = models
         self._rules = rules
+        self._faults = faults
         self._measured: dict[tuple[str, str], CaseMeasurements] = {}
+        # A name that a label set of ours has is a real structure, and no slip of the pen.
+        self._unmatched = {
+            model: [n for n in side.unscored if n in side.segments and not is_bundled_organ(n)]
+            for model, side in models.items()
+        }
 
     def measure(
         self,
@@ -65,63 +78,64 @@ class Cohort:
     ) -> dict[tuple[str, str], CaseMeasurements]:
         """Return the measurements by model and case, or raise `InputError` with every fault."""
         pairs = [pair for case in cases for pair in self._plan(case, images.get(case), cache)]
-        for_each(self._score, pairs, "Checking" if self.faults else "Scoring", workers=workers)
-        if faults := sorted(set(self.faults)):
-            heading = [f"{len(faults)} faults in the input:"] if len(faults) > 1 else []
-            raise InputError("\n".join(heading + faults))
+        for_each(self._score, pairs, "Checking" if self._faults else "Scoring", workers=workers)
+        self._faults.raise_any()
         return self._measured
 
-    def _plan(self, case: str, image: Path | None, cache: Path | None) -> list[_Pair]:
-        """Take what the cache has for a case, and check the headers of the rest."""
-        truth = self._files(self._reference, case)
-        pending = {}
+    def _plan(self, name: str, image: Path | None, cache: Path | None) -> list[_Pair]:
+        """Check a case's grids, and take what the cache has for it."""
+        truth = self._reference.files.get(name, ())
+        case = _Case(name, self._grid(name, image))
+        case.files = self._on_grid(truth, case.grid)
+        pairs = []
         for model, side in self._models.items():
-            files = self._files(side, case)
-            paths = [*truth.values(), *files.values()]
-            entry = CacheEntry(cache, model, case, paths, self._settings(side)) if cache else None
+            files = side.files.get(name, ())
+            entry = None
+            if cache:
+                entry = CacheEntry(
+                    cache, model, name, [*truth, *files], self._settings(model, case)
+                )
             if entry and (stored := entry.load()):
-                self._measured[model, case] = stored
+                self._measured[model, name] = stored
             else:
-                pending[model] = files, entry
-        if not (pending or image):
-            return []
-        shared = _Case(case, self._open(truth, {}), len(pending))
-        if image and shared.volumes:
-            with self._noting_faults():
-                open_volume(image).turn_to(_anchor(shared.volumes))
+                pairs.append(_Pair(model, case, self._on_grid(files, case.grid), entry))
+        case.waiting = len(pairs)
+        return pairs
+
+    def _grid(self, case: str, image: Path | None) -> Grid:
+        sides = (self._reference, *self._models.values())
+        files = [each.file for side in sides for each in side.files.get(case, ())]
+        of_image = None
+        with self._faults.noting():
+            of_image = open_volume(image).grid if image else None
+        grid = self.grids[case] = case_grid(files, of_image) or _NO_GRID
+        if of_image:
+            with self._faults.noting():
+                grid.turn_to(of_image)
+        elif not any(file.grid for file in files):
+            self.unstated.append(case)
+        return grid
+
+    def _settings(self, model: str, case: _Case) -> list[object]:
+        """All that a measurement depends on, besides the files and their names."""
+        rules, grid = self._rules, case.grid
         return [
-            _Pair(model, shared, self._open(files, shared.volumes), entry)
-            for model, (files, entry) in pending.items()
+            *(self._reference.members, self._models[model].members, self._unmatched[model]),
+            *(rules.convention, rules.tolerances.by_organ, rules.tolerances.default_mm),
+            *(grid.shape, grid.spacing_mm, grid.affine.tolist()),
         ]
 
-    def _settings(self, side: Side) -> list[object]:
-        """All that a measurement depends on, besides the files."""
-        sides = [
-            each.labels and (each.labels.organs, each.labels.ignore, each.members)
-            for each in (self._reference, side)
-        ]
-        tolerances = self._rules.tolerances
-        return [sides, self._rules.convention, tolerances.by_organ, tolerances.default_mm]
-
-    def _files(self, side: Side, case: str) -> dict[int, Path]:
-        with self._noting_faults():
-            if case in side.source.cases:
-                return side.files(case)
-        return {}
-
-    def _open(self, files: Mapping[int, Path], truth: Mapping[int, Volume]) -> dict[int, Volume]:
-        """Open the files that are readable and on the grid of `truth`, or of the first of them."""
-        volumes: dict[int, Volume] = {}
-        for label, path in files.items():
-            with self._noting_faults():
-                volume = open_labels(path)
-                volume.turn_to(_anchor(truth, volumes, {label: volume}))
-                volumes[label] = volume
-        return volumes
+    def _on_grid(self, files: Sequence[NamedFile], grid: Grid) -> list[NamedFile]:
+        fitting = []
+        for each in files:
+            with self._faults.noting():
+                each.file.check(grid)
+                fitting.append(each)
+        return fitting
 
     def _score(self, pair: _Pair) -> None:
-        side, case = self._models[pair.model], pair.case
-        runs = self._read(side, pair.volumes, case)
+        model, case = pair.model, pair.case
+        predicted = self._read(pair.files, case.grid)
         with case.lock:
             if not case.was_read:
                 case.was_read, case.prepared = True, self._prepare(case)
@@ -129,42 +143,20 @@ class Cohort:
             case.waiting -= 1
             if not case.waiting:
                 case.prepared = None
-        if reference and not self.faults:
-            measured = reference.measure(runs, side.organs or named_by_id(runs))
-            self._measured[pair.model, case.name] = measured
+        if reference and not self._faults:
+            members = self._models[model].members
+            measured = reference.measure(predicted, members, self._unmatched[model])
+            self._measured[model, case.name] = measured
             if pair.entry:
                 pair.entry.store(measured)
 
     def _prepare(self, case: _Case) -> Reference | None:
-        side = self._reference
-        runs = self._read(side, case.volumes, case)
-        if self.faults:
-            return None
-        grid = _anchor(case.volumes).grid
-        return Reference(
-            runs,
-            Frame(grid.shape, grid.spacing_mm, STORED_AXES),
-            self._rules,
-            side.organs or named_by_id(runs),
-            ignore=side.labels.ignore if side.labels else None,
-            unscored=side.unscored,
-        )
+        truth = self._read(case.files, case.grid)
+        return None if self._faults else Reference(truth, self._reference.members, self._rules)
 
-    def _read(self, side: Side, volumes: Mapping[int, Volume], case: _Case) -> dict[int, Runs]:
-        runs: dict[int, Runs] = {}
-        for label, volume in volumes.items():
-            with self._noting_faults():
-                runs |= read_runs(label, volume, _anchor(case.volumes, volumes), side.labels)
-        return runs
-
-    @contextmanager
-    def _noting_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as fault:
-            self.faults.append(str(fault))
-
-
-def _anchor(*choices: Mapping[int, Volume]) -> Volume:
-    """Return the first volume, whose grid is the case's."""
-    return next(volume for volumes in choices for volume in volumes.values())
+    def _read(self, files: Sequence[NamedFile], grid: Grid) -> Structures:
+        found = []
+        for each in files:
+            with self._faults.noting():
+                found.append(each.read(grid))
+        return joined(grid, found)

@@ -9,16 +9,18 @@ import pandas as pd
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
+from nnunet_organbench.io.case_file import CaseFile, read_case_file
+from nnunet_organbench.io.cases import Inputs, locate
+from nnunet_organbench.io.discovery import Predictions, discover, find_images
 from nnunet_organbench.io.labels import LabelChoice
+from nnunet_organbench.io.named_cases import Faults, NamedCases, name_cases
 from nnunet_organbench.processes import check_workers
-from nnunet_organbench.scoring.case_maps import CaseFiles, find_images
+from nnunet_organbench.scoring import remarks
+from nnunet_organbench.scoring.case_maps import CaseFiles
 from nnunet_organbench.scoring.cohort import Cohort
-from nnunet_organbench.scoring.lookalikes import lookalike_findings
-from nnunet_organbench.scoring.predictions import Predictions, find_predictions, model_paths
-from nnunet_organbench.scoring.rules import COLUMNS, Rules
+from nnunet_organbench.scoring.findings import model_findings
+from nnunet_organbench.scoring.rules import COLUMNS, CaseMeasurements, Rules
 from nnunet_organbench.scoring.scores import Scores
-from nnunet_organbench.scoring.sides import label_sides, matching_notes
-from nnunet_organbench.scoring.sources import Source, find_cases, locate
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
 from nnunet_organbench.wording import count, listing
 
@@ -26,9 +28,10 @@ _ALL = 10**6  # as a limit on the length of a list
 
 
 def score_folders(
-    reference: PathLike,
-    predictions: Predictions,
+    reference: PathLike | None = None,
+    predictions: Predictions | None = None,
     *,
+    cases: CaseFile | None = None,
     labels: LabelChoice | None = None,
     reference_labels: LabelChoice | None = None,
     convention: str = "deepmind",
@@ -40,128 +43,144 @@ def score_folders(
     workers: int | None = None,
     folds: Sequence[int] | None = None,
     cache: Path | None = None,
-    before_scoring: Callable[[list[str], list[str]], None] | None = None,
+    before_scoring: Callable[..., None] | None = None,
 ) -> Scores:
     """Score each model on each case and organ. `analysis.evaluate.evaluate` describes the options.
 
     Args:
         folds: If given, the predictions are nnU-Net model folders and only these folds count.
         cache: A folder in which each measurement is kept as soon as it is made.
-        before_scoring: Called with the names of the models and of the cases, once known.
+        before_scoring: Called with the names of the `models`, `cases` and `organs`, once known.
+            `organs` is None if they are named by id.
 
     Raises:
         InputError: With every faulty file.
     """
     rules = Rules(convention, load_tolerances(tolerance), missed, spurious)
     check_workers(workers)
-    truth = find_cases(locate(reference))
-    sources = {
-        m: find_predictions(m, path, truth, folds) for m, path in model_paths(predictions).items()
-    }
-    truth_side, *sides = label_sides(truth, list(sources.values()), labels, reference_labels)
-    models = dict(zip(sources, sides, strict=True))
-    names = [organ for side in (truth_side, *sides) if side.labels for organ in side.labels.organs]
-    rules.tolerances.check_names(names or None)
-
-    cases, gaps = _choose_cases(truth, sources, only_predicted)
+    inputs = _inputs(reference, predictions, cases, folds)
+    chosen, gaps = _choose_cases(inputs, only_predicted)
+    faults = Faults([] if only_predicted else gaps)
+    truth, models = name_cases(inputs, chosen, labels, reference_labels, faults)
+    vocabularies = [side.vocabulary for side in (truth, *models.values()) if side.vocabulary]
+    rules.tolerances.check_names([o for each in vocabularies for o in each.organs] or None)
     if before_scoring:
-        before_scoring(list(models), cases)
-    image_files = {} if images is None else find_images(locate(images), cases)
-    cohort = Cohort(truth_side, models, rules, [] if only_predicted else gaps)
-    measured = cohort.measure(cases, image_files, workers, cache)
+        before_scoring(models=list(models), cases=chosen, organs=list(truth.members) or None)
+    image_files = {**inputs.images, **({} if images is None else find_images(images, chosen))}
+    cohort = Cohort(truth, models, rules, faults)
+    measured = cohort.measure(chosen, image_files, workers, cache)
 
     found = {organ for case in measured.values() for organ in case.organs}
-    organs = tuple(truth_side.members or sorted(found, key=int))
+    organs = tuple(truth.members or sorted(found, key=int))
     if not organs:
-        raise InputError(f"{truth.path} and the predictions hold only background. Check the paths.")
-    # Where the reference labels only part of an organ, an empty mask may mean "not labelled".
-    lenient = dict.fromkeys(truth_side.incomplete, replace(rules, spurious="exclude"))
-    rows = [
-        {"model": model, "fold": source.folds.get(case), "case": case}
-        | lenient.get(organ, rules).row(organ, measured[model, case])
-        for model, source in sources.items()
-        for case in cases
-        for organ in organs
-    ]
-    table = pd.DataFrame(rows, columns=["model", "fold", "case", *COLUMNS])
-
-    findings = [finding for source in sources.values() for finding in source.findings]
-    for model in models:
-        findings += lookalike_findings(model, {case: measured[model, case] for case in cases})
-    left_out = sorted(_expected(truth, sources) - set(cases))
-    if left_out:
-        findings.append(
-            f"Only the {count(len(cases), 'case')} that every model predicted were scored. "
-            f"Left out: {listing(left_out, 20)}."
+        raise InputError(
+            f"{truth.listed} and the predictions hold only background. Check the paths."
         )
-    notes = [
-        *_shared_notes(sources),
-        *matching_notes({"the reference": truth_side, **models}),
-        *(f"A case whose reference lacks {organ} is left out for it." for organ in lenient),
-        *_unreferenced_notes(truth, sources),
-    ]
-    if truth_side.labels and truth_side.labels.ignore is not None:
-        notes.append("Whatever is predicted where the reference has the ignore label is left out.")
-    model_labels = dict.fromkeys(side.labels.name for side in sides if side.labels)
+    left_out = sorted(_expected(inputs) - set(chosen))
+    notes = list(remarks.notes(truth, models))
+    if cohort.unstated:
+        notes.append(
+            f"No file of {listing(cohort.unstated, 3)} gives the size of the whole image, so a "
+            "missed organ's distance is the diagonal of the box that they store. Give --images."
+        )
     return Scores(
-        table.astype({"fold": "Int64"}),
+        _table(truth, models, chosen, organs, measured, rules),
         settings={
             "convention": convention,
             "missed": missed,
             "spurious": spurious,
             "tolerance": rules.tolerances.name,
             "organs_without_tolerance": [o for o in organs if rules.tolerances.given(o) is None],
-            "labels": ", ".join(model_labels) or None,
-            "reference_labels": truth_side.labels and truth_side.labels.name,
+            "labels": ", ".join(dict.fromkeys(each.name for each in vocabularies[1:])) or None,
+            "reference_labels": truth.vocabulary and truth.vocabulary.name,
             "only_predicted": only_predicted,
         },
         inputs={
-            "reference": str(truth.path),
-            "predictions": {model: str(source.path) for model, source in sources.items()},
+            **remarks.input_paths(inputs),
             "images": None if images is None else str(locate(images)),
             "cases_left_out": left_out,
+            "reading": remarks.reading_lines(truth, models),
         },
-        findings=tuple(findings),
+        findings=tuple(_findings(truth, models, chosen, left_out, measured)),
         notes=tuple(notes),
-        read_case=partial(CaseFiles, truth_side, models, image_files),
+        read_case=partial(CaseFiles, truth, models, cohort.grids, image_files),
     )
 
 
-def _expected(truth: Source, sources: Mapping[str, Source]) -> set[str]:
+def _inputs(
+    reference: PathLike | None,
+    predictions: Predictions | None,
+    cases: CaseFile | None,
+    folds: Sequence[int] | None,
+) -> Inputs:
+    if cases is None and reference is not None:
+        return discover(reference, predictions or (), folds)
+    if cases is not None and reference is None and not predictions:
+        return read_case_file(cases)
+    raise InputError("Give either the reference and the predictions, or --cases with their list.")
+
+
+def _expected(inputs: Inputs) -> set[str]:
     """A case that any model should have is expected of all, or their means would not be alike."""
-    return {case for source in sources.values() for case in source.expected or truth.cases}
+    every = inputs.reference.cases
+    return {case for listed in inputs.models.values() for case in listed.expected or every}
 
 
-def _choose_cases(
-    truth: Source, sources: Mapping[str, Source], only_predicted: bool
-) -> tuple[list[str], list[str]]:
+def _choose_cases(inputs: Inputs, only_predicted: bool) -> tuple[list[str], list[str]]:
     """Return the cases to score, and a sentence for each side that lacks any expected case."""
-    expected = _expected(truth, sources)
+    truth, expected = inputs.reference, _expected(inputs)
+    cases = expected & truth.cases.keys()
     gaps = []
-    for source in (truth, *sources.values()):
-        wanted = expected if source is truth else expected & truth.cases.keys()
-        if missing := sorted(wanted - source.cases.keys()):
-            extra = sorted(source.cases.keys() - truth.cases.keys())
+    for listed in (truth, *inputs.models.values()):
+        if missing := sorted((expected if listed is truth else cases) - listed.cases.keys()):
+            extra = sorted(listed.cases.keys() - truth.cases.keys())
             naming = f" Names must be the reference's, unlike {listing(extra, 3)}." if extra else ""
             gaps.append(
-                f"{source.path} lacks {count(len(missing), 'case')}: {listing(missing, _ALL)}."
-                f"{naming}{source.hint} Add what is missing, or score the rest with "
+                f"{listed} lacks {count(len(missing), 'case')}: {listing(missing, _ALL)}."
+                f"{naming}{listed.hint} Add what is missing, or score the rest with "
                 "--only-predicted."
             )
-    cases = expected & truth.cases.keys()
-    complete = cases.intersection(*(source.cases for source in sources.values()))
+    complete = cases.intersection(*(listed.cases for listed in inputs.models.values()))
     if not complete:
-        raise InputError("\n".join(["No case is in the reference and in every model.", *gaps]))
+        first = "No case is in the reference and in every model. Check the paths, or use --cases."
+        raise InputError("\n".join([first, *gaps]))
     return sorted(complete if only_predicted else cases), gaps
 
 
-def _shared_notes(sources: Mapping[str, Source]) -> Iterator[str]:
-    for note in dict.fromkeys(note for source in sources.values() for note in source.notes):
-        models = [model for model, source in sources.items() if note in source.notes]
-        yield f"{'Every model' if 1 < len(models) == len(sources) else ', '.join(models)}: {note}"
+def _table(
+    truth: NamedCases,
+    models: Mapping[str, NamedCases],
+    cases: Sequence[str],
+    organs: Sequence[str],
+    measured: Mapping[tuple[str, str], CaseMeasurements],
+    rules: Rules,
+) -> pd.DataFrame:
+    # Where the reference labels only part of an organ, an empty mask may mean "not labelled".
+    lenient = dict.fromkeys(truth.incomplete, replace(rules, spurious="exclude"))
+    rows = [
+        {"model": model, "fold": side.listed.folds.get(case), "case": case}
+        | lenient.get(organ, rules).row(organ, measured[model, case])
+        for model, side in models.items()
+        for case in cases
+        for organ in organs
+    ]
+    return pd.DataFrame(rows, columns=["model", "fold", "case", *COLUMNS]).astype({"fold": "Int64"})
 
 
-def _unreferenced_notes(truth: Source, sources: Mapping[str, Source]) -> Iterator[str]:
-    for model, source in sources.items():
-        if extra := sorted(source.cases.keys() - truth.cases.keys()):
-            yield f"{model} has cases with no reference, which are not scored: {listing(extra)}."
+def _findings(
+    truth: NamedCases,
+    models: Mapping[str, NamedCases],
+    cases: Sequence[str],
+    left_out: Sequence[str],
+    measured: Mapping[tuple[str, str], CaseMeasurements],
+) -> Iterator[str]:
+    yield from (finding for side in models.values() for finding in side.listed.findings)
+    for name, side in ((remarks.REFERENCE, truth), *models.items()):
+        yield from (f"In {name}, {finding}" for finding in side.findings)
+    for model, side in models.items():
+        yield from model_findings(model, truth, side, {c: measured[model, c] for c in cases})
+    if left_out:
+        yield (
+            f"Only the {count(len(cases), 'case')} that every model predicted were scored. "
+            f"Left out: {listing(left_out, 20)}."
+        )

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.metrics.catalog import METRICS, NSD_SWEEP_MM
+from nnunet_organbench.metrics.overlap import overlap_scores
 from nnunet_organbench.scoring.choices import CHOICES
 from nnunet_organbench.scoring.tolerances import Tolerances
 
@@ -37,11 +38,16 @@ class Measurement:
 
 @dataclass(frozen=True)
 class CaseMeasurements:
-    """One prediction's measurements by organ. An organ on neither side may be left out."""
+    """One prediction's measurements by organ. An organ on neither side may be left out.
+
+    Attributes:
+        unmatched: Its segments that have no counterpart, each with any label that it lies on.
+    """
 
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...]
     organs: Mapping[str, Measurement]
+    unmatched: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Rules:
                 raise InputError(unknown_choice(f"{option} setting", str(given), choices))
 
     def row(self, organ: str, case: CaseMeasurements) -> dict[str, Any]:
-        """Return an organ's `COLUMNS`, leaving out those that are undefined."""
+        """Return an organ's `COLUMNS`, of which the undefined ones are NaN or left out."""
         measured = case.organs.get(organ) or Measurement()
         voxel_ml = math.prod(case.spacing_mm) / 1000
         diagonal_mm = math.hypot(*map(math.prod, zip(case.shape, case.spacing_mm, strict=True)))
@@ -71,23 +77,13 @@ class Rules:
             "diagonal_mm": diagonal_mm,
             "finest_spacing_mm": min(case.spacing_mm),
         }
+        overlap = overlap_scores(measured.overlap, measured.reference, measured.predicted)
         if measured.boundary:
-            return {**row, "status": "found", **_overlap_scores(measured), **measured.boundary}
+            return {**row, "status": "found", **overlap, **measured.boundary}
         if not (measured.reference or measured.predicted):
             return {**row, "status": "absent"}
-        zeros = {**_overlap_scores(measured), **dict.fromkeys(NSD_COLUMNS, 0.0)}
+        zeros = {**overlap, **dict.fromkeys(NSD_COLUMNS, 0.0)}
         if measured.predicted:
             return {**row, "status": "spurious", **(zeros if self.spurious == "zero" else {})}
         worst = dict.fromkeys(DISTANCE_COLUMNS, diagonal_mm) if self.missed == "diagonal" else {}
         return {**row, "status": "missed", **zeros, **worst}
-
-
-def _overlap_scores(measured: Measurement) -> dict[str, float]:
-    both = measured.reference + measured.predicted
-    denominators = {
-        "dice": both / 2,
-        "iou": both - measured.overlap,
-        "precision": measured.predicted,
-        "recall": measured.reference,
-    }
-    return {column: measured.overlap / size for column, size in denominators.items() if size}

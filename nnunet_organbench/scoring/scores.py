@@ -62,3 +62,8 @@ class Scores:
     findings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     read_case: Callable[[str], CaseMaps] | None = None
+
+    @property
+    def reading(self) -> tuple[str, ...]:
+        """A few sentences on how the inputs were read."""
+        return tuple(self.inputs.get("reading", ()))

@@ -5,10 +5,10 @@ from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.discovery import find_reference
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.planning.folds import require_same_splits
 from nnunet_organbench.planning.json_files import read_description
-from nnunet_organbench.scoring import sources
 from nnunet_organbench.scoring.tolerances import load_tolerances
 from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
 from nnunet_organbench.study.schedule import (
@@ -83,7 +83,7 @@ def _external_cases(study: Study, description: dict) -> list[str] | None:
     listed = list_images(study.external_folder("images"), ending)
     predicted = all(prediction_step(study, model).is_done() for model in study.models)
     listed.require_sound(channels, other_formats=predicted)
-    labels = sources.find_cases(sources.locate(study.external_folder("labels"))).cases
+    labels = find_reference(study.external_folder("labels")).cases
     if unpaired := sorted(listed.cases.keys() ^ labels.keys()):
         raise InputError(
             f"{external.images} and {external.labels} do not both have {listing(unpaired)}. "

@@ -54,11 +54,11 @@ def test_a_cyst_counts_as_its_kidney_only_beside_a_set_without_cysts():
     amos, v2 = load_label_set("amos"), load_label_set("totalsegmentator-v2")
     _, members = match_organs([amos, v2])
     assert [*members] == [*amos.organs]
-    assert v2.ids_of(members["left_kidney"]) == (3, 23)
+    assert members["left_kidney"] == ("left_kidney", "left_kidney_cyst")
     assert members["prostate_uterus"] == ("prostate",)
     assert match_organs([v2, v2])[0]["left_kidney"] == ("left_kidney",)
     # Every model is scored on the same kidney, even one that has cysts.
-    assert v2.ids_of(match_organs([v2, v2, amos])[1]["left_kidney"]) == (3, 23)
+    assert match_organs([v2, v2, amos])[1]["left_kidney"] == members["left_kidney"]
 
 
 def test_a_cyst_alone_is_no_kidney_and_two_kidneys_are_one():
@@ -90,7 +90,7 @@ def test_every_form_of_a_label_set_gives_the_same_organs(tmp_path):
 def test_labels_that_differ_only_in_spelling_stay_apart():
     labels = load_label_set({"HPV+": 1, "HPV-": 2, "zone 1 2": 3, "zone 2 1": 4})
     one, _ = match_organs([labels, labels])
-    assert [labels.ids_of(members) for members in one.values()] == [(1,), (2,), (3,), (4,)]
+    assert [labels.organs[member] for (member,) in one.values()] == [(1,), (2,), (3,), (4,)]
 
 
 @pytest.mark.parametrize(

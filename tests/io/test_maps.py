@@ -45,12 +45,10 @@ def test_a_gzip_file_in_several_members_is_read_to_its_end(tmp_path):
 
 def test_all_48_orientations_turn_back_as_nibabel_turns_them(tmp_path):
     reference = open_volume(save(tmp_path / "a.nii", abdomen()))
-    canonical = np.asarray(nib.as_closest_canonical(nib.load(reference.path)).dataobj)
     for orientation in ORIENTATIONS:
         volume = open_volume(save(tmp_path / "b.nii", abdomen(), orientation=orientation))
         labels = read_label_map(volume.path).labels
-        assert np.array_equal(volume.turn_to(reference).apply(labels), abdomen())
-        assert np.array_equal(volume.grid.turn_to_ras().apply(labels), canonical)
+        assert np.array_equal(nib.apply_orientation(labels, volume.turn_to(reference)), abdomen())
 
 
 @pytest.mark.parametrize(
@@ -73,7 +71,7 @@ def test_a_skewed_grid_equals_its_squared_up_copy(tmp_path):
     skewed[0, 1] = 5e-4
     reference = open_volume(save(tmp_path / "a.nii", labels, skewed))
     copy = open_volume(save(tmp_path / "b.nii", labels, orientation=[[0, 1], [1, -1], [2, 1]]))
-    assert copy.turn_to(reference).flips == (False, True, False)
+    assert copy.turn_to(reference).tolist() == [[0, 1], [1, -1], [2, 1]]
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

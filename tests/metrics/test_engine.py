@@ -7,15 +7,15 @@ from scipy.spatial.distance import cdist
 from nnunet_organbench.metrics.distances import measure
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.masks import paint
-from nnunet_organbench.metrics.runs import encode
+from nnunet_organbench.metrics.runs import Layout, encode
 from nnunet_organbench.metrics.surfaces import find_surface
 from nnunet_organbench.metrics.sweep import nearest_offsets
 
-AXES, NO_FLIPS = (0, 1, 2), (False,) * 3
+AXES = (0, 1, 2)
 
 
 def mask_of(array, frame):
-    runs = encode([array.ravel()], lambda values: values.astype(np.uint8), AXES, NO_FLIPS)
+    runs = encode([array.ravel()], lambda values: values.astype(np.uint8), Layout(array.shape))
     return paint(list(runs.values()), frame)
 
 
@@ -26,7 +26,7 @@ def test_runs_give_back_the_labels_whatever_the_type_and_slabs(dtype, size):
     labels = np.repeat(rng.integers(4, size=size), rng.geometric(0.1, size))[:size]
     slabs = [slab for slab in np.array_split(labels.astype(dtype), 3) if slab.size]
     decoded = np.zeros_like(labels)
-    for label, runs in encode(slabs, lambda v: v.astype(np.uint8), AXES, NO_FLIPS).items():
+    for label, runs in encode(slabs, lambda v: v.astype(np.uint8), Layout((1, 1, size))).items():
         for start, stop in zip(runs.starts, runs.stops, strict=True):
             decoded[start:stop] += label
     assert np.array_equal(decoded, labels)

@@ -9,8 +9,8 @@ import pytest
 import SimpleITK as sitk
 
 from nnunet_organbench import InputError, evaluate, score_arrays
+from nnunet_organbench.io.file_names import match_cases
 from nnunet_organbench.scoring.folders import score_folders
-from nnunet_organbench.scoring.naming import match_cases
 from tests.io.samples import AFFINE, LABELS, SPACING_MM, abdomen, save, save_masks
 
 SHIFTS = dict(zip("abc", range(3), strict=True))

@@ -15,6 +15,7 @@ from nnunet_organbench import InputError, compare, evaluate
 from nnunet_organbench.analysis.overlay_files import find_overlays
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.io.sheets import csv_bytes
+from nnunet_organbench.io.structures import NamedFile
 from nnunet_organbench.scoring import cohort, pairs
 from nnunet_organbench.scoring.folders import score_folders
 from tests.io.samples import abdomen, save
@@ -24,13 +25,13 @@ from tests.io.samples import abdomen, save
 def files_read(monkeypatch, study):
     """The files whose voxels have been read since the last look."""
     seen = []
-    read_runs = cohort.read_runs
+    read = NamedFile.read
 
-    def spy(label, volume, *rest):
-        seen.append(str(volume.path.relative_to(study)).removesuffix(".nii.gz"))
-        return read_runs(label, volume, *rest)
+    def spy(named, grid):
+        seen.append(str(named.file.path.relative_to(study)).removesuffix(".nii.gz"))
+        return read(named, grid)
 
-    monkeypatch.setattr(cohort, "read_runs", spy)
+    monkeypatch.setattr(NamedFile, "read", spy)
     return lambda: sorted(seen.pop() for _ in range(len(seen)))
 
 

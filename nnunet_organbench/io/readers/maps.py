@@ -1,17 +1,21 @@
-"""Label maps as whole arrays, from one file or from a folder with one mask for each structure."""
+"""A volume's voxels as arrays, for the work that needs more than runs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from nibabel.orientations import apply_orientation
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.cases import find_masks
 from nnunet_organbench.io.ids import label_ids
 from nnunet_organbench.io.labels import LabelSet, load_label_set
-from nnunet_organbench.io.readers.formats import Volume, open_volume, volume_name
+from nnunet_organbench.io.readers.formats import open_file, open_volume
+from nnunet_organbench.io.readers.volume import Volume
 
-# What lies beside the masks without being one.
-_IMAGE_NAMES = ("ct", "mri", "image", "imaging", "img")
+# An image has more distinct values than this, and most differ from their neighbour's.
+_FEW_VALUES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,62 +26,49 @@ class LabelMap:
     affine: np.ndarray
 
 
-def volume_ids(volume: Volume, stored: np.ndarray) -> np.ndarray:
-    """Turn values as `volume` stores them into label ids."""
-    return label_ids(volume.scaled(stored), volume.path, slope=volume.slope)
-
-
 def read_label_map(path: Path) -> LabelMap:
     """Read a label map in any of the formats that we know."""
     volume = open_volume(path)
-    flat = np.concatenate([volume_ids(volume, slab) for slab in volume.slabs()])
-    return LabelMap(flat.reshape(volume.grid.shape, order="F"), volume.grid.affine)
+    slabs = [label_ids(volume.scaled(slab), path, slope=volume.slope) for slab in volume.slabs()]
+    return LabelMap(np.concatenate(slabs).reshape(volume.grid.shape, order="F"), volume.grid.affine)
 
 
 def read_values(volume: Volume, positions: np.ndarray) -> np.ndarray:
-    """Read an image's intensities at positions in the file's order, and no further than those."""
-    order = np.argsort(positions, axis=None)
+    """Read an image's intensities at positions in the file's order."""
+    order = np.argsort(positions, axis=None, kind="stable")
     wanted, values = positions.ravel()[order], np.empty(positions.size, np.float32)
     offset = done = 0
     for slab in volume.slabs():
         end = int(np.searchsorted(wanted, offset + len(slab)))
         values[order[done:end]] = volume.scaled(slab[wanted[done:end] - offset])
         offset, done = offset + len(slab), end
-        if done == len(wanted):
-            break
     return values.reshape(positions.shape)
 
 
-def list_masks(folder: Path) -> dict[str, Path]:
-    """Return a case folder's mask files by name. They may lie in its `segmentations` folder."""
-    inner = folder / "segmentations"
-    masks = list_volumes(inner if inner.is_dir() else folder)
-    return {name: path for name, path in masks.items() if name.lower() not in _IMAGE_NAMES}
+def is_image(path: Path) -> bool:
+    """Say whether a file's values are intensities. An image shows that in its first slabs."""
+    with suppress(InputError):  # whoever reads it for its labels will say what is wrong
+        volume = open_file(path)
+        if not isinstance(volume, Volume) or any("Segment" in key for key in volume.fields):
+            return False
+        has_background = False
+        for slab in map(volume.scaled, volume.slabs()):
+            if _has_intensities(slab, volume):
+                return True
+            has_background = has_background or not slab.all()
+        return volume.channels == 1 and not has_background
+    return False
 
 
-def list_images(folder: Path) -> list[Path]:
-    """Return the images that lie beside a case's labels."""
-    return [path for name, path in list_volumes(folder).items() if name.lower() in _IMAGE_NAMES]
-
-
-def list_volumes(folder: Path) -> dict[str, Path]:
-    """Return a folder's volumes by name, passing over hidden files and files of other kinds."""
-    volumes: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        if (name := volume_name(path)) and volumes.setdefault(name, path) != path:
-            raise InputError(f"{volumes[name]} and {path} have the same name. Remove one.")
-    return volumes
-
-
-def find_masks(folder: Path, labels: LabelSet, organs: list[str]) -> dict[str, Path]:
-    """Return the mask file of each of `organs`. A missing one is an error, never background."""
-    files = {labels.find(name): path for name, path in list_masks(folder).items()}
-    if missing := [organ for organ in organs if organ not in files]:
-        raise InputError(
-            f"{folder} has no mask file for {', '.join(missing)} (such as {missing[0]}.nii.gz). "
-            "Restore the file, or save an empty mask if the structure is absent."
-        )
-    return {organ: files[organ] for organ in organs}
+def _has_intensities(values: np.ndarray, volume: Volume) -> bool:
+    if volume.channels > 1:
+        return not 0 <= values.min() <= values.max() <= 1.01
+    changed = values[1:][values[1:] != values[:-1]]
+    try:
+        ids = label_ids(np.append(changed, values[0]), volume.path, slope=volume.slope)
+    except InputError:
+        return True
+    return 2 * len(changed) > int(np.count_nonzero(values)) and len(np.unique(ids)) > _FEW_VALUES
 
 
 def read_mask_folder(folder: Path, labels: LabelSet, source: LabelSet | None = None) -> LabelMap:
@@ -98,5 +89,6 @@ def read_mask_folder(folder: Path, labels: LabelSet, source: LabelSet | None = N
     first = next(iter(masks.values()))
     merged = np.zeros(first.grid.shape, np.min_scalar_type(max(labels.ids)), order="F")
     for member, mask in masks.items():
-        merged[mask.turn_to(first).apply(read_label_map(mask.path).labels) != 0] = targets[member]
+        inside = apply_orientation(read_label_map(mask.path).labels, mask.turn_to(first)) != 0
+        merged[inside] = targets[member]
     return LabelMap(merged, first.grid.affine)
