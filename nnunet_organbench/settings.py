@@ -1,5 +1,6 @@
 """TOML settings files: finding a preset by name, and checking a file against its model."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,14 @@ from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import read_text
 
 MAX_BYTES = 10**7
+# What a line that looks right may hold, and how to fix it.
+_TYPING_FIXES = {
+    "[“”„‘’]": 'Replace the curly quotes with straight ones (").',
+    r"[^\S \t]|\u200b": "The line has a special space, as from a web page. Type it again.",
+    r'"[^"]*\\': "Write a Windows path with / or in single quotes.",
+    r"= *\d+,\d": "Write a decimal with a point.",
+    r"= *(?!true\b|false\b)[A-Za-z/~]": "Put text in quotes, and true or false in lower case.",
+}
 
 
 class Settings(BaseModel):
@@ -47,9 +56,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
         return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause = error if isinstance(error, ValueError) else "its brackets are nested too deeply"
-        raise InputError(f"{path} is not valid TOML: {cause}. Fix it there.") from error
+    except RecursionError as error:
+        raise InputError(f"{path} nests its brackets too deeply. Check the path.") from error
+    except ValueError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else ""
+        fixes = (fix for sign, fix in _TYPING_FIXES.items() if re.search(sign, line))
+        fix = next(fixes, "Fix it there.")
+        raise InputError(f"{path} is not valid TOML: {error}. {fix}") from error
 
 
 def check_settings(

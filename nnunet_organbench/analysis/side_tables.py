@@ -16,9 +16,10 @@ from nnunet_organbench.io.sheets import (
 )
 from nnunet_organbench.wording import listing
 
-CASE_HEADERS = (
-    *("case_id", "case_name", "image_id", "subject", "subject_id", "subject_name", "scan_id"),
-    *("patient_id", "patient", "filename", "file", "image", "image_name", "scan", "id", "name"),
+CASE_HEADERS = ("case_id", "case_name", "image_id", "subject", "subject_id", "patient_id")
+LOOSE_CASE_HEADERS = (
+    *("patient", "subject_name", "scan_id", "scan", "filename", "file", "image_name", "image"),
+    "name",
 )
 MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture", "experiment")
 _ENDING = re.compile(r"(?i)(?<=[^/\\])\.(nii\.gz|nii|nrrd|nhdr|mha|mhd|hdr|img)$")
@@ -37,7 +38,7 @@ def case_names(texts: pd.Series) -> pd.Series:
     short = {text: re.split(r"[/\\]", name)[-1] for text, name in names.items() if name != text}
     if len({*short.values()}) == len({names[text] for text in short}):  # unlike s01/seg, s02/seg
         names |= short
-    return texts.map(names)
+    return texts.map(names) if short else texts
 
 
 def loosely(name: str) -> str:
@@ -50,7 +51,7 @@ def read_case_table(path: Path, cases: Collection[str] | None) -> pd.DataFrame:
 
     Given `cases`, the index has their spelling and other rows are dropped.
     """
-    sheet = read_sheet(path, {"case": CASE_HEADERS}, ["case"])
+    sheet = read_sheet(path, {"case": (*CASE_HEADERS, "id", *LOOSE_CASE_HEADERS)}, ["case"])
     table = pd.DataFrame({name: _variable(sheet, name) for name in sheet.cells if name != "case"})
     if table.empty:
         raise InputError(f"{path} has no column besides the case. Add one, such as sex or scanner.")

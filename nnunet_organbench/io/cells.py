@@ -34,8 +34,9 @@ def typed_number(cell: str) -> float | None:
 
 
 def decimal_mark(cell: str) -> tuple[str, bool]:
-    """Return a number's last point or comma, and whether it is surely no thousands separator."""
+    """Return the decimal mark that a number has or implies, and whether that is sure."""
     if match := _DECIMAL_OR_THOUSANDS.fullmatch(cell.strip()):
         return match[1], False
-    comma, point = cell.rfind(","), cell.rfind(".")
-    return "," if comma > point else "." if point > comma else "", True
+    if (match := _GROUPED.fullmatch(cell.strip())) and match[1] in ".,":
+        return ".,".replace(match[1], ""), True
+    return "," if "," in cell else "." if "." in cell else "", True

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from nnunet_organbench.io.cells import decimal_mark, typed_number
 from nnunet_organbench.io.pages import Page, Rows, file_pages, text_page
 from nnunet_organbench.wording import listing
 
-_CELLS_AT_A_TIME = 200_000  # as Python objects, cells take ten times the memory
+_CELLS_READ, _CELLS_WRITTEN = 20_000, 200_000  # at a time: as objects, they take much memory
 _BETWEEN = "\0"
 # A spreadsheet would run these as formulas. Our own guard is guarded too, so it can be undone.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -34,7 +35,7 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
     """Encode a table, with an apostrophe before any text that starts like a formula."""
     out = io.BytesIO()
     out.write(_csv_lines([map(_quoted, table.columns)]))
-    step = _rows_at_a_time(table.shape[1])
+    step = 1 + _CELLS_WRITTEN // (1 + table.shape[1])
     for start in range(0, len(table), step):
         columns = [_spelled(column) for _, column in table.iloc[start : start + step].items()]
         out.write(_csv_lines(zip(*columns, strict=True)))
@@ -48,6 +49,8 @@ def _csv_lines(rows: Iterable[Iterable[str]]) -> bytes:
 
 def _spelled(column: pd.Series) -> list[str]:
     """Spell each distinct value once, which halves the time that pandas takes."""
+    if column.dtype == object:  # a user's data frame may hold lists, which have no hash
+        column = column.astype("string")
     codes, distinct = pd.factorize(column)
     if column.dtype == np.float64:
         texts = list(map(repr, (distinct.to_numpy() + 0.0).tolist()))  # -0.0 becomes 0.0
@@ -59,10 +62,6 @@ def _spelled(column: pd.Series) -> list[str]:
 def _quoted(value: object) -> str:
     text = f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else str(value)
     return '"' + text.replace('"', '""') + '"' if re.search('[,"\r\n]', text) else text
-
-
-def _rows_at_a_time(width: int) -> int:
-    return max(100, _CELLS_AT_A_TIME // max(width, 1))
 
 
 def name_key(name: str) -> str:
@@ -98,27 +97,28 @@ class Sheet:
 
     def text(self, column: str) -> pd.Series:
         """Return a column without stray spaces or the guard of `csv_bytes`."""
-        clean: dict[str, str] = {}
-        texts: list[str] = []
-        for cells in self._blocks(column):
-            clean |= {cell: _unguarded(cell) for cell in set(cells).difference(clean)}
-            texts += map(clean.__getitem__, cells)
-        return pd.Series(texts, self.lines)
+        clean = cache(_unguarded)  # so that equal cells are one object
+        return pd.Series(np.fromiter(map(clean, self._each(column)), object), self.lines)
+
+    def distinct(self, column: str) -> set[str]:
+        """Return the different values of `text`."""
+        return set(map(_unguarded, set(self._each(column))))
 
     def names(self, column: str) -> pd.Series:
         """Return `text`, which must be filled in on every row."""
         names = self.text(column)
-        if (empty := names == "").any():
-            raise self.fault(empty.idxmax(), column, "but every row needs one. Fill or remove it.")
+        if not all(cells := np.asarray(names)):
+            line = self.lines[np.argmax(cells == "")]
+            raise self.fault(line, column, "but every row needs one. Fill or remove it.")
         return names
 
-    def holds(self, column: str, text: str) -> bool:
-        """Whether any cell of a column has this text in it."""
-        return any(text in block for block in self.cells[column])
+    def holds(self, column: str, pattern: str) -> bool:
+        """Whether a regular expression is found in any cell of a column."""
+        return any(re.search(pattern, block) for block in self.cells[column])
 
     def numbers(self, columns: Collection[str]) -> pd.DataFrame:
         """Return columns as floats, NaN where empty, whichever decimal mark they use."""
-        if any(self.holds(column, ",") for column in columns):
+        if any(self.holds(column, ",") or self.holds(column, r"\.\d{3}\.") for column in columns):
             self._refuse_doubtful_marks(columns)
         values = np.empty((len(columns), len(self.lines)))
         for row, column in zip(values, columns, strict=True):
@@ -152,13 +152,14 @@ class Sheet:
             for line, cell in zip(self.lines, self._each(column), strict=True):
                 first.setdefault(decimal_mark(cell), (line, column))
         marks = {mark for mark, sure in first if mark and sure}
+        mixed = len(marks) > 1
         marks = marks or ({"."} if self.delimiter == "," else {".", ","})
         cause = (
             "which may be a decimal or thousands. Write numbers without thousands separators, "
             "and with one decimal mark throughout."
         )
         for (mark, sure), (line, column) in first.items():
-            if not sure and mark not in marks:
+            if not sure and (mark not in marks or mixed):
                 raise self.fault(line, column, cause)
 
 
@@ -261,7 +262,7 @@ def read_below(page: Page, delimiter: str, place: int, columns: Sequence[str]) -
     width = max(number for number, name in enumerate(columns, 1) if name)
     rows = _filled(page, delimiter, islice(page.rows(delimiter), place + 1, None), headers, width)
     lines, cells = [], {name: list[str]() for name in columns if name}
-    while block := dict(islice(rows, _rows_at_a_time(width))):
+    while block := dict(islice(rows, max(100, _CELLS_READ // width))):
         lines.append(np.fromiter(block, int))
         for name, column in zip(columns, zip(*block.values(), strict=False), strict=False):
             if name:
@@ -279,7 +280,7 @@ def read_below(page: Page, delimiter: str, place: int, columns: Sequence[str]) -
 def _filled(page: Page, delimiter: str, rows: Rows, headers: list[str], width: int) -> Rows:
     """Yield each row that holds something."""
     for line, row in rows:
-        if not any(map(str.strip, row)) or row == headers:  # joined files repeat the header
+        if not "".join(row).strip() or row == headers:  # joined files repeat the header
             continue
         if len(row) != width and (len(row) < width or any(map(str.strip, row[width:]))):
             fix = (

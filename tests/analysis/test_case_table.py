@@ -1,7 +1,7 @@
 import pytest
 
 from nnunet_organbench import InputError, compare
-from nnunet_organbench.analysis.side_tables import read_case_table
+from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from tests.stats.synthetic import synthetic_cases
 
 
@@ -24,3 +24,12 @@ def test_one_cell_that_is_no_number_leaves_the_others_numbers(tmp_path, cell, le
     groups = compare(synthetic_cases(1, 10, 1), case_table=tmp_path / "meta.csv").subgroups
 
     assert list(groups["level"].unique()) == ["41 to 43", "44 to 46", "47 to 49", level]
+
+
+@pytest.mark.parametrize(
+    "row", ['"31,100,000";"1,265";1.84', "31.100.000;1.265;1,84", "31.100.000;1.265;2"]
+)
+def test_thousands_in_a_table_of_costs_are_never_read_as_decimals(tmp_path, row):
+    (tmp_path / "costs.csv").write_text(f"model;parameters;gflops;seconds\nunet;{row}\n")
+    with pytest.raises(InputError, match=r"line 2: gflops .* decimal or thousands"):
+        read_costs(tmp_path / "costs.csv", None)

@@ -27,7 +27,7 @@ def saved(tmp_path, text, name="scores.csv"):
         "My scores\n\n" + CLEAN.replace("B,01", "\n,,,,\nB,01"),
         CLEAN.replace("model,case,organ,dice,hd95_mm", "Method,Case ID,ORGAN,DSC,HD95 (mm)"),
         CLEAN.replace("B,02,liver", "b,02.nii.gz,Liver").replace("0.8,", "0.8,NA"),
-        CLEAN.replace("0.9,", "90%,"),
+        CLEAN.replace("0.9,", "90%,").replace("12.5", "12.5 mm"),
         CLEAN.replace("hd95_mm", "95% HD")
         .replace("dice", "Dice (%)")
         .replace("0.", "")

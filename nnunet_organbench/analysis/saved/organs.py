@@ -49,7 +49,8 @@ def name_organs(part: Part, given: LabelSet | None, own: LabelSet | None = None)
 
 def drop_background(part: Part) -> None:
     """Leave out the background, whose Dice near 1 would lift every mean."""
-    rows = each_distinct(part.table["organ"], lambda name: name.casefold() in ("background", "bg"))
+    organs = part.table["organ"]
+    rows = organs.isin([name for name in organs.unique() if name.lower() in ("background", "bg")])
     if rows.all():
         raise InputError(f"{part.source} has scores for the background only. Name the organs.")
     if rows.any():

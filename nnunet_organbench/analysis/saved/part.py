@@ -38,7 +38,8 @@ class Part:
 
 def each_distinct(names: pd.Series, change: Callable[[str], Any]) -> pd.Series:
     """Map a long column of few names."""
-    return names.map({name: change(name) for name in names.unique()})
+    changed = {name: change(name) for name in names.unique()}
+    return names if all(old is new for old, new in changed.items()) else names.map(changed)
 
 
 def trained_on_its_cases(source: str) -> str:

@@ -1,5 +1,6 @@
 """Which of a table's columns hold scores, and turning them into one row for each organ."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from nnunet_organbench.analysis.saved.headers import (
 )
 from nnunet_organbench.analysis.saved.organs import is_organ
 from nnunet_organbench.analysis.saved.places import Place
-from nnunet_organbench.analysis.side_tables import CASE_HEADERS, MODEL_HEADERS
+from nnunet_organbench.analysis.side_tables import CASE_HEADERS, LOOSE_CASE_HEADERS, MODEL_HEADERS
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.cells import is_empty, typed_number
 from nnunet_organbench.io.labels import LabelSet
@@ -36,7 +37,7 @@ KEY_COLUMNS = {
     "model": MODEL_HEADERS,
     "fold": ("cv_fold", "fold_id"),
     "seed": ("random_seed", "training_seed"),
-    "case": CASE_HEADERS,
+    "case": (*CASE_HEADERS, *LOOSE_CASE_HEADERS, "id"),
     "organ": (
         *("structure", "organ_name", "structure_name", "roi", "roi_name", "label_name"),
         *("class_name", "label", "class", "region", "label_id", "class_id"),
@@ -44,6 +45,7 @@ KEY_COLUMNS = {
     "status": (),
     "metric": ("metric_name", "measure"),
 }
+_NUMBER = re.compile(r"[\d.,]+")
 _VALUE = ("value", "score", "metricvalue", "result")
 
 
@@ -91,11 +93,11 @@ def read_score_sheet(page: Page) -> Sheet:
 
 def _fit(row: list[str]) -> int:
     """Rate a row as the header. A first column with no name may be the cases, as pandas writes."""
-    names = name_columns(row, KEY_COLUMNS)
+    names = name_columns([cell for cell in row if not _NUMBER.fullmatch(cell)], KEY_COLUMNS)
     if "case" not in names and (not row or column_key(row[0]) not in ("", "label", "unnamed0")):
         return 0
     scored = "metric" in names or any(
-        meaning(name).measure or is_organ(name, None) for name in names[:200] if not name.isdigit()
+        meaning(name).measure or is_organ(name, None) for name in names[:200]
     )
     if "case" in names:
         return 4 if scored else 2 if len(row) > 1 else 0
@@ -131,7 +133,9 @@ def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
             "'metric', or name the file after the metric, as in dice.csv or dice_percent.csv."
         )
     used = {column: each for block in blocks for column, each in block.columns.items()}
-    unused += [column for column in others if column not in used and _is_filled(sheet, column)]
+    unused += [
+        column for column in others if column not in used and sheet.holds(column, r"[^\0\s]")
+    ]
     subjects = list(dict.fromkeys(each.subject for b in blocks for each in b.columns.values()))
     if not any(subjects):
         return Shape(blocks, "", words, unused, [])
@@ -201,15 +205,12 @@ def _is_metric(measure: str) -> bool:
     return is_share(measure) or is_distance(measure)
 
 
-def _is_filled(sheet: Sheet, column: str) -> bool:
-    return any(block.strip("\0 ") for block in sheet.cells[column])
-
-
 def _has_numbers(sheet: Sheet, column: str) -> bool:
     """A column of words is no organ's. One that is empty may be, if a word says so, as NaN does."""
-    cells = sheet.text(column).unique()
-    filled = [cell for cell in cells if not is_empty(cell)]
-    return any(typed_number(cell) is not None for cell in filled) if filled else any(cells)
+    cells = sheet.distinct(column)
+    if any(typed_number(cell) is not None and not is_empty(cell) for cell in cells):
+        return True
+    return any(cells) and all(map(is_empty, cells))
 
 
 def reshape(block: Block, keys: pd.DataFrame, across: str) -> pd.DataFrame:
@@ -222,8 +223,15 @@ def reshape(block: Block, keys: pd.DataFrame, across: str) -> pd.DataFrame:
                 f"{sheet.source} has more than one column for {each.measure}: {other!r} and "
                 f"{column!r}. Keep one."
             )
-    numbers = sheet.numbers(columns)
-    scaled = {key: _in_our_unit(sheet, numbers[c], columns[c]) for key, c in places.items()}
+    in_mm = [
+        column for column, each in columns.items() if is_distance(each.measure) and each.scale == 1
+    ]
+    bare = {column: [cells.replace("mm", "") for cells in sheet.cells[column]] for column in in_mm}
+    numbers = replace(sheet, cells={**sheet.cells, **bare}).numbers(columns)
+    scaled = {
+        key: _in_our_unit(sheet, column, values, columns[column])
+        for (key, column), values in zip(places.items(), numbers.to_numpy().T, strict=True)
+    }
     measures, subjects = (list(dict.fromkeys(each)) for each in zip(*places, strict=True))
     blank = np.full(len(keys), np.nan)
     table = keys
@@ -238,8 +246,8 @@ def reshape(block: Block, keys: pd.DataFrame, across: str) -> pd.DataFrame:
     )
 
 
-def _in_our_unit(sheet: Sheet, numbers: pd.Series, holds: Meaning) -> np.ndarray:
-    column, values, share = str(numbers.name), numbers.to_numpy(), is_share(holds.measure)
+def _in_our_unit(sheet: Sheet, column: str, values: np.ndarray, holds: Meaning) -> np.ndarray:
+    share = is_share(holds.measure)
     marked = sheet.text(column).str.contains("%").to_numpy() if sheet.holds(column, "%") else False
 
     def refuse(wrong: np.ndarray | bool, cause: str) -> None:

@@ -70,18 +70,19 @@ def read_score_tables(
 
 def _without_summaries(sheet: Sheet) -> tuple[Sheet, list[str]]:
     """Leave out rows such as "Mean", and panoptica's rows for single instances."""
-    names = {key: sheet.text(key) for key in _NAMES if key in sheet.cells}
-    rows = {key: each_distinct(column, is_summary) for key, column in names.items()}
-    if "model" in rows:  # "Average" may well be an ensemble's name
-        rows["model"] &= names["case"] == ""
-    if rows["case"].any():
-        rows["case"] |= each_distinct(names["case"], lambda n: bool(LESSER_SUMMARY.fullmatch(n)))
+    names = {key: sheet.distinct(key) for key in _NAMES if key in sheet.cells}
+    found = {key: set(filter(is_summary, own)) for key, own in names.items()}
+    if found["case"]:
+        found["case"].update(filter(LESSER_SUMMARY.fullmatch, names["case"]))
     if column_key(sheet.headers["case"]) == "subjectname":
-        rows["case"] |= names["case"].str.fullmatch(_PANOPTICA_INSTANCE.pattern)
-    left_out = pd.DataFrame(rows).any(axis=1)
+        found["case"].update(filter(_PANOPTICA_INSTANCE.fullmatch, names["case"]))
+    rows = {key: sheet.text(key).isin(own) for key, own in found.items() if own}
+    if "model" in rows:  # "Average" may well be an ensemble's name
+        rows["model"] &= sheet.text("case") == ""
+    left_out = pd.DataFrame(rows, sheet.lines).any(axis=1)
     if not left_out.any():
         return sheet, []
-    called = listing(dict.fromkeys(name for key in rows for name in names[key][rows[key]]), 6)
+    called = listing(sorted({name for key in rows if rows[key].any() for name in found[key]}), 6)
     if left_out.all():
         raise MissingTable(
             f"{sheet.source} has only summary rows ({called}). Give the scores of each case and "
@@ -110,7 +111,7 @@ def _parts(
         if key in sheet.cells and column_key(header := sheet.headers[key]) != key:
             words.append(f"the {key} in {repr(header.strip()) if header else 'the first column'}")
     findings = []
-    if "fold" in sheet.cells and any(map(_FOLD_ALL.fullmatch, sheet.text("fold").unique())):
+    if "fold" in sheet.cells and any(map(_FOLD_ALL.fullmatch, sheet.distinct("fold"))):
         findings.append(trained_on_its_cases(f"A model in {sheet.source}"))
     doubt = shape.unsure and (
         f"{sheet.source}: the columns {listing(shape.unsure, 4)} may be organs or models. If they "
@@ -126,7 +127,7 @@ def _parts(
         )
     unused = listing(dict.fromkeys([*shape.unused, *spare]), 30)
     for block in shape.blocks:
-        table = reshape(block, keys.loc[block.sheet.lines], shape.across)
+        table = reshape(block, keys.reindex(block.sheet.lines), shape.across)
         _refuse_fractions(block, table)
         table = table.drop(columns=spare, errors="ignore")
         if lone and tolerances[0] in table:
