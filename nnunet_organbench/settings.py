@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from nnunet_organbench.discovery import bundled_folder
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.files import read_text
+from nnunet_organbench.files import read_text, user_path
 
 MAX_BYTES = 10**7
 # What a line that looks right may hold, and how to fix it.
@@ -43,7 +43,7 @@ SettingsT = TypeVar("SettingsT", bound=BaseModel)
 def find_preset(name_or_path: str | Path, folder: str) -> Path:
     """Return the bundled `folder/NAME.toml` of that name, or else the user's file."""
     presets = {path.stem: path for path in sorted(Path(bundled_folder(folder)).glob("*.toml"))}
-    path = presets.get(str(name_or_path).lower(), Path(name_or_path).expanduser())
+    path = presets.get(str(name_or_path).lower(), user_path(name_or_path))
     if not path.is_file():
         raise InputError(f"{path} is not a file; {unknown_choice('preset', str(path), presets)}")
     return path

@@ -7,7 +7,7 @@ from typing import Any
 from nnunet_organbench.analysis.saved.joining import read_scores
 from nnunet_organbench.analysis.saved.sources import Tables
 from nnunet_organbench.analysis.writing import check_options, write_cohorts, write_results
-from nnunet_organbench.files import PathLike
+from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.labels import LabelChoice
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.results import Results
@@ -62,7 +62,7 @@ def _check_folder(
     """Stop before the statistics if a file is in the way. An input there may yet be the output."""
     if out is None:
         return
-    folder = Path(out).expanduser().resolve()
+    folder = user_path(out).resolve()
     tables = [Path(table) for scores in cohorts.values() for table in scores.inputs["tables"]]
     if not any(table.is_relative_to(folder) and table.name == "cases.csv" for table in tables):
         check_options(out, cohorts=cohorts, **options)

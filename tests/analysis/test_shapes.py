@@ -11,6 +11,7 @@ from nnunet_organbench import InputError, compare
 from nnunet_organbench.analysis.saved.headers import Meaning, is_summary, meaning
 from nnunet_organbench.analysis.saved.joining import read_scores
 from nnunet_organbench.cli.main import main
+from tests import manual
 
 KEYS = ["model", "case", "organ"]
 METRICS = {"dice": "DSC", "hd95_mm": "HD95"}
@@ -326,3 +327,23 @@ def test_side_tables_may_be_workbooks():
     assert set(results.subgroups["level"]) == {"f", "m"}
     with pytest.raises(InputError, match="each have a column for case"):
         compare(cohort(0), case_table=workbook("meta.xlsx", old=about, new=about))
+
+
+def test_the_manuals_commands_and_python_run():
+    table = cohort(0)
+    for file in ("results/cases", "other_model", "cv", "external"):
+        write(f"{file}.csv", table[table["model"] == "unet"].assign(model=file))
+    for metric in ("dsc", "nsd"):
+        write(
+            f"runs/a/{metric}.csv",
+            wide(table[table["model"] == "unet"], "dice").rename(columns=IDS),
+        )
+    workbook("swin.xlsx", Sheet1=dict(by(table, "model"))["swin"])
+
+    for line in manual.commands("docs/comparing.md"):
+        manual.run(f"{line} --no-report")
+
+    assert Path("comparison/external/summary.csv").is_file()
+    means = manual.run_python("docs/comparing.md")["results"].by_organ("dice")
+    expected = table.query("organ == 'liver'").groupby("model")["dice"].mean()
+    assert dict(means.loc["liver"]) == pytest.approx(dict(expected))

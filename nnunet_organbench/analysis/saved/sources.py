@@ -15,7 +15,7 @@ from nnunet_organbench.analysis.saved.places import name_places
 from nnunet_organbench.analysis.saved.summaries import read_summary
 from nnunet_organbench.analysis.saved.tables import read_score_tables
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import PathLike
+from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.labels import LabelSet
 from nnunet_organbench.io.pages import WORKBOOKS
 from nnunet_organbench.progress import progress
@@ -64,7 +64,7 @@ def _named(tables: Tables, name: str = "") -> Iterator[tuple[str, Source]]:
 def _expand(source: Source, notes: list[str]) -> list[_File]:
     if isinstance(source, pd.DataFrame | Results):
         return [source]
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's fails on Excel's ~$lock.xlsx)
+    path = user_path(source)
     if not path.is_dir():
         return [path]
     if (path / "cases.csv").is_file():
