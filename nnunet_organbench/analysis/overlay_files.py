@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnunet_organbench.analysis.folder import listed_hash, read_provenance
+from nnunet_organbench.analysis.folder import listed_hash, record_of
 from nnunet_organbench.files import digest
 from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.stats.results import Results
 
-_DESCRIPTION = ("name", "title", "caption", "width_px", "folded")
+_DESCRIPTION = ("name", "title", "caption", "width_px", "folded", "organ")
 
 
 def find_overlays(results: Results, cases_csv: bytes) -> list[Picture]:
@@ -19,8 +19,7 @@ def find_overlays(results: Results, cases_csv: bytes) -> list[Picture]:
 
         return overlays(results, results.scores.read_case)
     for table in results.scores.inputs.get("tables", ()):
-        folder = Path(table).parent
-        record = read_provenance(folder) or {}
+        folder, record = Path(table).parent, record_of(Path(table))[0]
         if record.get("outputs", {}).get("cases.csv") == listed_hash(cases_csv):
             return [p for each in record.get("overlays", ()) if (p := _load(folder, each))]
     return []
@@ -43,7 +42,8 @@ def _load(folder: Path, described: dict[str, Any]) -> Picture | None:
     with suppress(OSError):
         stem = f"figures/{Path(described['name']).name}"
         png, pdf = ((folder / f"{stem}.{kind}").read_bytes() for kind in ("png", "pdf"))
-        picture = Picture(png=png, pdf=pdf, **{key: described[key] for key in _DESCRIPTION})
+        fields = {key: described[key] for key in _DESCRIPTION if key in described}
+        picture = Picture(png=png, pdf=pdf, scan=True, **fields)
         if stem == f"figures/{picture.name}" and _hash(picture) == described["hash"]:
             return picture
     return None

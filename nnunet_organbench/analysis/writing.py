@@ -5,6 +5,7 @@ import platform
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,24 +13,29 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from nnunet_organbench.analysis.folder import PROVENANCE, OutputFolder, provenance_bytes
-from nnunet_organbench.analysis.overlay_files import describe_overlays, find_overlays
+from nnunet_organbench.analysis.report_files import REPORT, report_files
 from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import PathLike
-from nnunet_organbench.io.sheets import csv_bytes
+from nnunet_organbench.io.sheets import csv_bytes, name_key
+from nnunet_organbench.metrics.catalog import METRICS
 from nnunet_organbench.progress import progress
+from nnunet_organbench.report.plots import PlottableResults
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.bootstrap import REPLICATES
+from nnunet_organbench.stats.cohorts import unlike_scoring
+from nnunet_organbench.stats.cube import check_size
+from nnunet_organbench.stats.margins import MarginChoice, check_margins, read_margins
+from nnunet_organbench.stats.names import match_names
 from nnunet_organbench.stats.results import Results, analyse
 from nnunet_organbench.stats.summary import FAILURE_DICE
 from nnunet_organbench.stats.wilcoxon import ALPHA
 
 Costs: TypeAlias = PathLike | pd.DataFrame
 
-REPORT = "report.html"
 _TABLES = ("cases", "summary", "tests", "pairs", "verdicts")
 _PACKAGES = (
-    *("nnunet-organbench", "numpy", "pandas", "scipy", "statsmodels", "matplotlib"),
+    *("nnunet-organbench", "numpy", "pandas", "scipy", "matplotlib"),
     *("numba", "nibabel", "surface-distance"),
 )
 _ONLY = ""  # the name of a cohort whose files go straight into the output folder
@@ -47,14 +53,18 @@ def check_options(
     case_table: PathLike | None = None,
     costs: Costs | None = None,
     seed: int = 0,
-    margin: Mapping[str, float] | None = None,
+    margin: MarginChoice | None = None,
 ) -> None:
     """Raise, before any scoring, the `InputError` that these options would raise after it.
 
-    Give the names of the `models` and `cases` where known, and of the `cohorts` for
+    Give the names of the `models`, `cases` and `organs` where known, and of the `cohorts` for
     `write_cohorts`. Nothing is written.
     """
     _read_options(models, cases, reference_model, case_table, costs, seed)
+    check_size(len(models or ()), 1, len(cases or ()), organs or ())
+    margins = read_margins(margin)
+    if organs is not None:
+        check_margins(margins, organs, METRICS.values())
     if out is None:
         return
     path = Path(out).expanduser()
@@ -69,7 +79,7 @@ def check_options(
     folder.check(names)
 
 
-def write_results(scores: Scores, out: PathLike | None, **options: Any) -> Results:
+def write_results(scores: Scores, out: PathLike | None, **options: Any) -> PlottableResults:
     """Do as `write_cohorts` for one cohort, whose files go straight into `out`."""
     return write_cohorts({_ONLY: scores}, out, **options)[_ONLY]
 
@@ -83,8 +93,8 @@ def write_cohorts(
     case_table: PathLike | None = None,
     costs: Costs | None = None,
     seed: int = 0,
-    margin: Mapping[str, float] | None = None,
-) -> dict[str, Results]:
+    margin: MarginChoice | None = None,
+) -> dict[str, Any]:
     """Analyse each cohort, and write its tables in `out/NAME/` under one report.
 
     An earlier run's outputs in `out` are replaced, and no other file is touched. With None,
@@ -97,37 +107,48 @@ def write_cohorts(
     cases = {case for scores in cohorts.values() for case in scores.cases["case"].unique()}
     every_model = dict.fromkeys(model for names in models.values() for model in names)
     groups, cost_table = _read_options(every_model, cases, reference_model, case_table, costs, seed)
-    results = {
+    margins = read_margins(margin)
+    tables = [scores.cases for scores in cohorts.values()]
+    organs = dict.fromkeys(organ for table in tables for organ in table["organ"].unique())
+    metrics = [m for c, m in METRICS.items() if any(c in t and t[c].count() for t in tables)]
+    check_margins(margins, organs, metrics)
+    named = [] if reference_model is None else [reference_model]
+    analysed = {
         name: analyse(
             scores,
-            reference_model=reference_model if reference_model in models[name] else None,
+            reference_model=next(iter(match_names(named, models[name], name_key).values()), None),
             case_table=groups,
             seed=seed,
+            margins=margins,
         )
         for name, scores in cohorts.items()
+    }
+    results = {
+        name: PlottableResults(
+            **vars(replace(each, findings=(*each.findings, *unlike_scoring(analysed, name))))
+        )
+        for name, each in analysed.items()
     }
     if out is None:
         return results
 
-    files: dict[str, bytes] = {}
-    overlays = {}
+    path = Path(out).expanduser()
+    own_files = {name: _table_files(each) for name, each in results.items()}
     record = _run_record(reference_model, case_table, cost_table, seed)
-    for name, result in results.items():
-        own = _table_files(result)
-        overlays[name] = find_overlays(result, own["cases.csv"]) if report else []
-        own_record = _cohort_record(result) | {"overlays": describe_overlays(overlays[name])}
-        if name != _ONLY:
-            own[PROVENANCE] = provenance_bytes(record | own_record, own)
-        files |= {prefixes[name] + file: content for file, content in own.items()}
+    records = {name: _cohort_record(each) for name, each in results.items()}
+    files: dict[str, bytes] = {}
     if report:
-        from nnunet_organbench.report.page import render  # imports matplotlib
-
-        page, parts = render(results, prefixes, cost_table, overlays)
-        files |= {**parts, REPORT: page.encode()}
-    record |= own_record if _ONLY in results else {"cohorts": prefixes}
+        drawn = report_files(path, results, prefixes, own_files, cost_table, [record, records])
+        files, record["report_of"] = drawn.files, drawn.fingerprint
+        records = {name: records[name] | {"overlays": drawn.overlays[name]} for name in records}
+    for name, own in own_files.items():
+        if name != _ONLY:
+            own[PROVENANCE] = provenance_bytes(record | records[name], own)
+        files |= {prefixes[name] + file: content for file, content in own.items()}
+    record |= records[_ONLY] if _ONLY in results else {"cohorts": prefixes}
     inputs = [case_table, costs, *(t for s in cohorts.values() for t in s.inputs.get("tables", ()))]
     read = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
-    OutputFolder(Path(out).expanduser()).write(files, record, read)
+    OutputFolder(path).write(files, record, read)
     return results
 
 
@@ -195,7 +216,12 @@ def _cohort_record(results: Results) -> dict[str, Any]:
         "inputs": dict(scores.inputs),
         "cross_validated": results.cube.cross_validated,
         "untested": results.untested,
+        "test": None if results.untested else results.design.test,
+        "margins": {
+            f"{m}:{organ}".rstrip(":"): size for (m, organ), size in results.margins.items()
+        },
         "findings": list(scores.findings),
         "findings_in_scores": list(results.findings[len(scores.findings) :]),
         "notes": list(scores.notes),
+        "overlays": [],
     }

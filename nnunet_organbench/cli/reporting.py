@@ -6,6 +6,8 @@ import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnunet_organbench.errors import InputError
+
 if TYPE_CHECKING:
     from rich.table import Table
 
@@ -22,12 +24,20 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="the published test's reference, named in advance (default: each metric's leader)",
     )
+    add(
+        "--margin",
+        action="append",
+        default=[],
+        metavar="METRIC[:ORGAN]=SIZE",
+        help="the largest gap to the leader that does not matter, as in dice=0.01, hd95=2 or "
+        "dice:pancreas=0.03; repeat it for more",
+    )
     add("--no-report", action="store_true", help="write the CSV tables only")
-    add("--case-table", type=Path, metavar="CSV", help="subgroups: case, and sex, scanner, ...")
+    add("--case-table", type=Path, metavar="TABLE", help="subgroups: case, and sex, scanner, ...")
     add(
         "--costs",
         type=Path,
-        metavar="CSV",
+        metavar="TABLE",
         help="model, and any of parameters, gflops, seconds, peak_memory_gb, device",
     )
     add("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
@@ -41,7 +51,20 @@ def result_options(args: argparse.Namespace) -> dict[str, Any]:
         "case_table": args.case_table,
         "costs": args.costs,
         "seed": args.seed,
+        "margin": _margins(args.margin),
     }
+
+
+def _margins(arguments: list[str]) -> dict[str, str]:
+    margins = {}
+    for argument in arguments:
+        name, _, size = argument.rpartition("=")
+        if not name:
+            raise InputError(f"--margin {argument} names no metric. Write it as dice=0.01.")
+        if name in margins:
+            raise InputError(f"--margin {name} is given twice. Keep one.")
+        margins[name] = size
+    return margins
 
 
 def collect_less_garbage() -> None:
@@ -58,8 +81,10 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
 
     console = Console(markup=False, highlight=False, emoji=False)
     cube = results.cube
-    counts = ", ".join(map(count, cube.shape, ("model", "case", "organ")))
+    counts = ", ".join(map(count, cube.counts, ("model", "case", "organ")))
     kind = " (cross-validated)" if cube.cross_validated else ""
+    for line in results.scores.inputs.get("reading", ()):
+        console.print(f"Read: {line}", soft_wrap=True)
     console.print(f"{title}{': ' if title else ''}{counts}{kind}", style="bold")
     if len(cube.models) == 1:
         console.print(_one_model(results))
@@ -68,14 +93,16 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
         console.print(_overall(results))
         console.print(
             results.untested
-            or "* The leader beats every other model (two-sided Wilcoxon, Holm over all pairs). "
-            "(+N) It does not beat N of them; that does not make them equal."
+            or f"* The leader beats every other model (two-sided {results.design.test}, Holm over "
+            "all pairs). (+N) It does not beat N of them; that does not make them equal."
         )
-    if cube.tolerance_text:
-        console.print(f"NSD is at {cube.tolerance_text}.", results.penalty or "")
+        if results.margins and not results.untested:
+            console.print(_within_margins(results))
+    if results.tolerance_text:
+        console.print(f"NSD is at {results.tolerance_text}.", results.penalty or "")
     for finding in results.findings:
         console.print(f"WARNING: {finding}", style="bold red", soft_wrap=True)
-    for note in results.scores.notes:
+    for note in results.notes:
         console.print(f"Note: {note}", soft_wrap=True)
     if out is not None:
         report = Path(out) / "report.html"
@@ -92,8 +119,10 @@ def _table(first: str, *others: str, justify: Any = "right") -> "Table":
 
 
 def _one_model(results: "Results") -> "Table":
-    (model,) = results.cube.models
-    return _means(results, "organ", {organ: (model, organ) for organ in results.summary["organ"]})
+    from nnunet_organbench.stats.cube import OVERALL
+
+    (model,), organs = results.cube.models, [*results.cube.scored_organs, OVERALL]
+    return _means(results, "organ", {organ: (model, organ) for organ in organs})
 
 
 def _overall(results: "Results") -> "Table":
@@ -108,7 +137,8 @@ def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) ->
 
     metrics = results.cube.headline
     counts = ["n", "missed", "spurious"] if results.cube.has("status") else ["n"]
-    summary = results.summary.set_index(["model", "organ", "metric"]).to_dict("index")
+    shown = results.summary[results.summary["organ"].isin([organ for _, organ in rows.values()])]
+    summary = shown.set_index(["model", "organ", "metric"]).to_dict("index")
     table = _table(corner, *map(heading, metrics), *counts)
     for name, key in rows.items():
         cells = [summary[*key, metric.column] for metric in metrics]
@@ -117,7 +147,21 @@ def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) ->
     return table
 
 
+def _within_margins(results: "Results") -> "Table":
+    from nnunet_organbench.metrics.catalog import METRICS
+    from nnunet_organbench.stats.verdicts import LEADER, WITHIN
+    from nnunet_organbench.wording import listing
+
+    table = _table("organ", "margin", "the leader, and those shown within it", justify="left")
+    verdicts = results.verdicts[results.verdicts["margin_verdict"].isin([LEADER, WITHIN])]
+    for (column, organ), rows in verdicts.groupby(["metric", "organ"], sort=False):
+        margin = f"{METRICS[column].label} {rows['margin'].iloc[0]:g} {METRICS[column].unit}"
+        table.add_row(organ, margin, listing(rows["model"]))
+    return table
+
+
 def _leaders(results: "Results") -> "Table":
+    from nnunet_organbench.stats.cube import OVERALL
     from nnunet_organbench.stats.verdicts import BEHIND
     from nnunet_organbench.wording import EMPTY, heading, score
 
@@ -130,6 +174,6 @@ def _leaders(results: "Results") -> "Table":
         name = "tie" if (rows["rank"] == 1).sum() > 1 else best["model"]
         cells[organ, column] = f"{score(best['mean'], metrics[column])} {name}{mark}"
     table = _table("best mean", *map(heading, metrics.values()), justify="left")
-    for organ in results.summary["organ"].unique():
+    for organ in [*results.cube.scored_organs, OVERALL]:
         table.add_row(organ, *(cells.get((organ, column), EMPTY) for column in metrics))
     return table

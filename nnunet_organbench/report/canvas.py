@@ -7,9 +7,13 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from matplotlib import style
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
+from nnunet_organbench.report.panels import TONES, Chart, Panel
 from nnunet_organbench.report.parts import Picture
 
 WIDTH = 7.2  # inches: a journal's two columns
@@ -18,6 +22,7 @@ BLUE, ORANGE, SKY = "#0072B2", "#E69F00", "#56B4E9"
 COLOURS = (BLUE, ORANGE, "#009E73", "#D55E00", "#CC79A7", SKY, "#000000")
 _MARKERS = "osD^vPX<>*h"
 _DPI = 200
+_PX = 0.72  # points in a pixel of a chart, whose 11 px text thus has 8 pt
 _STYLE = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -71,3 +76,59 @@ def finish(figure: Figure, name: str, title: str, caption: str, *, folded: bool 
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     width_px = round(figure.get_figwidth() * 120)
     return Picture(name, title, caption, png.getvalue(), pdf.getvalue(), width_px, folded)
+
+
+def draw_chart(chart: Chart, context: str) -> Figure:
+    """Draw a chart with one set of axes for each panel."""
+    rows = -(-len(chart.panels) // chart.columns)
+    across, down = (pixels * _PX / 72 for pixels in chart.cell)
+    wide = max(across * chart.columns, 5)
+    caption = textwrap.wrap(f"{chart.title}. {chart.caption} {context}", int(15 * wide))
+    columns = max(int(wide / 3), 1)
+    key_lines = -(-len(chart.key) // columns)
+    with house_style():
+        figure = new_figure((down + 0.15) * rows + 0.16 * (len(caption) + key_lines) + 0.3, wide)
+        for place, panel in enumerate(chart.panels, 1):
+            _draw_panel(figure.add_subplot(rows, chart.columns, place), panel)
+        figure.suptitle("\n".join(caption), x=0.01, ha="left", size=8)
+        if chart.key:
+            patches = [Patch(color=TONES[tone], label=meaning) for tone, meaning in chart.key]
+            figure.legend(handles=patches, loc="outside lower left", ncols=columns)
+    return figure
+
+
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    marks = [(row, mark) for row, line in enumerate(panel.lines) for mark in line.marks]
+    bars = [(row, mark) for row, mark in marks if mark.start != mark.end]
+    dots = [(row, mark) for row, mark in marks if mark.start == mark.end]
+    lines = LineCollection(
+        [[(mark.start, row), (mark.end, row)] for row, mark in bars],
+        linewidths=[_PX * mark.size for _, mark in bars],
+        colors=[TONES[mark.tone] for _, mark in bars],
+        capstyle="butt",
+    )
+    axes.add_collection(lines)
+    axes.scatter(
+        [mark.start for _, mark in dots],
+        [row for row, _ in dots],
+        [(_PX * mark.size) ** 2 for _, mark in dots],
+        [TONES[mark.tone] for _, mark in dots],
+        linewidths=0,
+        clip_on=False,
+        zorder=3,
+    )
+    for row, mark in bars:
+        if mark.text:
+            axes.text((mark.start + mark.end) / 2, row, mark.text, ha="center", va="center", size=7)
+    for row, line in enumerate(panel.lines):
+        axes.text(1.03, row, line.note, transform=axes.get_yaxis_transform(), va="center")
+    for place in panel.rules:
+        axes.axvline(place, color=TONES["ink"], linewidth=0.7, linestyle="--" if place else "-")
+    axes.set_yticks(range(len(panel.lines)), map("\n".join, panel.names))
+    axes.set_xticks([place for place, _ in panel.ticks], map("\n".join, panel.labels), size=7)
+    axes.set(xlim=panel.limits, ylim=(len(panel.lines) - 0.5, -0.5))
+    axes.set_title(panel.title, loc="left", weight="bold")
+    axes.tick_params(length=0, labeltop=panel.names_on_top, labelbottom=not panel.names_on_top)
+    axes.tick_params("x", labelrotation=90 * panel.names_on_top)
+    axes.grid(not panel.names_on_top, axis="x")
+    axes.spines[:].set_visible(False)

@@ -1,20 +1,18 @@
 """Descriptive analyses, each as computed sentences and tables. None of them is a verdict."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from itertools import combinations
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from nnunet_organbench.metrics.catalog import METRICS, Metric
-from nnunet_organbench.report.parts import Block
+from nnunet_organbench.report.parts import Block, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import rankings
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import ranks
-from nnunet_organbench.wording import EMPTY, count, decimal, heading, listing, score
+from nnunet_organbench.wording import EMPTY, count, decimal, gap, heading, listing, score
 
 _WORST = 3
 _COST_COLUMNS = {
@@ -34,15 +32,21 @@ def organ_spread(results: Results, metric: Metric) -> pd.Series:
 def differences(results: Results) -> Iterator[Block]:
     """Yield the spread per organ, the top-1 and top-3 counts and the HD95 tiers."""
     metrics = results.cube.headline
-    spread = pd.DataFrame({m.column: organ_spread(results, m) for m in metrics})
-    widest = organ_spread(results, metrics[0])
+    spread = {
+        metric: {
+            organ: gap(row.max(), row.min(), metric)
+            for organ, row in results.by_organ(metric.column).loc[shown_organs(results)].iterrows()
+        }
+        for metric in metrics
+    }
+    first = spread[metrics[0]]
+    widest = [organ for organ in organ_spread(results, metrics[0]).index if organ in first]
     if len(widest) > 1:
         yield (
-            f"The models' mean {metrics[0].label} spans most on {widest.index[0]} "
-            f"({score(widest.iloc[0], metrics[0])}) and least on {widest.index[-1]} "
-            f"({score(widest.iloc[-1], metrics[0])})."
+            f"The models' mean {metrics[0].label} spans most on {widest[0]} "
+            f"({first[widest[0]]}) and least on {widest[-1]} ({first[widest[-1]]})."
         )
-    if results.cube.has("hd95_mm"):
+    if results.cube.has_metric("hd95_mm"):
         means = results.by_organ("hd95_mm").loc[OVERALL]
         groups = [
             f"{listing(tier)} (up to {means[tier[-1]]:.2f} mm)" for tier in rankings.tiers(means)
@@ -57,10 +61,11 @@ def differences(results: Results) -> Iterator[Block]:
     yield Table(
         "top-counts",
         f"Top-1{' and top-3' * (3 in tops)} counts",
-        "Organs on which the model's mean ranks that high. Ties count for each model. Not tested.",
+        "Organs on which the model's mean is among that many best. A tie with a model that is "
+        "not among them is counted apart. Not tested.",
         ["Model", *(f"{m.label} top {top}" for m in metrics for top in tops)],
         [
-            [model, *(str((place[model] <= top).sum()) for place in places for top in tops)]
+            [model, *(_top_count(place, model, top) for place in places for top in tops)]
             for model in results.ranked_models
         ],
     )
@@ -69,9 +74,16 @@ def differences(results: Results) -> Iterator[Block]:
         "Spread per organ",
         "The difference between the best and the worst model's mean.",
         ["Organ", *map(heading, metrics)],
-        [[o, *(score(spread.at[o, m.column], m) for m in metrics)] for o in widest.index],
+        [[organ, *(spread[metric][organ] for metric in metrics)] for organ in widest],
         folded=True,
     )
+
+
+def _top_count(places: pd.DataFrame, model: str, top: int) -> Cell:
+    place = places.astype(float)
+    reached = place[model] <= top
+    tied = reached & (place.le(place[model], axis=0).sum(axis=1) > top)
+    return Cell(str((reached & ~tied).sum()), f"and {tied.sum()} tied" if tied.any() else "")
 
 
 def sensitivity(results: Results) -> Iterator[Block]:
@@ -98,7 +110,7 @@ def _variants(
     if len(cube.models) > 1:
         yield (
             f"{overall} with {what} ({metric.label}). The leader changes for {len(organs)} of "
-            f"{count(len(cube.organs), 'organ')}{': ' if len(organs) else ''}{listing(organs)}."
+            f"{count(cube.counts[2], 'organ')}{': ' if len(organs) else ''}{listing(organs)}."
         )
     columns = [(means[:, -1], ranks(means[:, -1], metric)) for means in variants.values()]
     rows = {
@@ -122,21 +134,22 @@ def worst_cases(results: Results) -> Iterator[Table]:
     first, *others = results.cube.headline
     yield _worst_cases(results, first, "worst-cases")
     if (hd95 := METRICS["hd95_mm"]) in others:
-        yield replace(_worst_cases(results, hd95, "worst-cases-hd95_mm"), folded=True)
+        yield _worst_cases(results, hd95, "worst-cases-hd95_mm")
 
 
 def _worst_cases(results: Results, metric: Metric, name: str) -> Table:
     cube = results.cube
     values, merit = rankings.worst_cases(cube, metric)
     order = [cube.models.index(model) for model in results.ranked_models]
+    missed, shown = cube.missed.sum(axis=1) == cube.seeds[:, None, None], set(shown_organs(results))
     rows = [
         [
             *(organ, cube.cases[c]),
-            *("missed" if cube.missed[m, c, o] else score(values[m, c, o], metric) for m in order),
+            *("missed" if missed[m, c, o] else score(values[m, c, o], metric) for m in order),
         ]
         for o, organ in enumerate(cube.organs)
         for c in np.argsort(merit[:, o], kind="stable")[:_WORST]
-        if not np.isnan(merit[c, o])
+        if organ in shown and not np.isnan(merit[c, o])
     ]
     return Table(
         name,
@@ -146,7 +159,22 @@ def _worst_cases(results: Results, metric: Metric, name: str) -> Table:
         ["Organ", "Case", *results.ranked_models],
         rows,
         labels=2,
+        by_model=True,
+        folded=True,
     )
+
+
+def false_positives(results: Results) -> Iterator[Table]:
+    """Yield how often each model predicted an organ that no reference has."""
+    if len(table := results.false_positives):
+        yield Table(
+            "false-positives",
+            "False positives: organs that no reference has",
+            "The number of predictions that have the organ. It is in no mean, rank or shortlist.",
+            ["Organ", *table],
+            [[str(organ), *map(str, row)] for organ, row in table.iterrows()],
+            by_model=True,
+        )
 
 
 def subgroups(results: Results) -> Iterator[Table]:
@@ -171,6 +199,7 @@ def subgroups(results: Results) -> Iterator[Table]:
                 for level in table["level"].unique()
             ],
             labels=2,
+            by_model=True,
             folded=number > 2,
         )
 
@@ -208,56 +237,3 @@ def efficiency(results: Results, costs: pd.DataFrame) -> Iterator[Block]:
         ],
         labels=1 + len(words.columns),
     )
-
-
-def agreement(cohorts: Mapping[str, Results]) -> Iterator[Block]:
-    """Yield, for each pair of cohorts, how far they rank their common models alike."""
-    for number, ((a, first), (b, second)) in enumerate(combinations(cohorts.items(), 2), 1):
-        models = [model for model in first.ranked_models if model in second.cube.models]
-        metrics = [metric for metric in first.cube.headline if metric in second.cube.headline]
-        if not (models and metrics):
-            yield f"{a} and {b} share no model or no metric, so their rankings are not compared."
-            continue
-        means = {m: [r.by_organ(m.column)[models] for r in (first, second)] for m in metrics}
-        organs = [organ for organ in first.cube.organs if organ in second.cube.organs]
-        rho = {
-            organ: [
-                decimal(rankings.correlation(x.loc[organ], y.loc[organ], "spearman"), 2)
-                for x, y in means.values()
-            ]
-            for organ in [*organs, OVERALL]
-        }
-        columns = [(m, table.loc[OVERALL].to_numpy()) for m in metrics for table in means[m]]
-        enough = len(models) >= rankings.MIN_MODELS
-        values = listing(f"{r} on {m.label}" for m, r in zip(metrics, rho[OVERALL], strict=True))
-        yield (
-            f"Over {len(models)} models, Spearman's correlation between the {a} and {b} rankings "
-            f"is {values}. 1 is the same order and 0 no relation."
-            if enough
-            else f"{a} and {b} share {count(len(models), 'model')}, too few for a correlation."
-        )
-        yield Table(
-            f"agreement-{number}",
-            f"Rankings on {a} and {b}",
-            "Overall means, each over its own cohort's organs, and their ranks. Not tested.",
-            ["Model", *(f"{heading(m)}, {name}" for m in metrics for name in (a, b))],
-            [
-                [
-                    model,
-                    *(
-                        Cell(score(v[i], m), f"rank {decimal(ranks(v, m)[i], 0)}")
-                        for m, v in columns
-                    ),
-                ]
-                for i, model in enumerate(models)
-            ],
-        )
-        if enough:
-            yield Table(
-                f"agreement-{number}-organ",
-                f"Agreement of {a} and {b} by organ",
-                "Spearman's correlation between the models' means in the two cohorts.",
-                ["Organ", *(metric.label for metric in metrics)],
-                [[organ, *row] for organ, row in rho.items()],
-                folded=True,
-            )

@@ -19,7 +19,7 @@ from nnunet_organbench.report.canvas import (
     wrapped,
 )
 from nnunet_organbench.report.descriptions import organ_spread
-from nnunet_organbench.report.parts import Picture
+from nnunet_organbench.report.parts import Picture, shown_organs
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.rankings import organ_volumes
 from nnunet_organbench.stats.results import Results
@@ -31,8 +31,9 @@ _SIZE_TIERS = {"Large, 100 mL up": 100, "Medium, 20 to 100 mL": 20, "Small, unde
 def heat_map(results: Results) -> Iterator[Picture]:
     """Yield the first metric by organ and model, organs from large to small."""
     metric = results.cube.headline[0]
-    by_size = list(organ_volumes(results.cube))
-    organs = [*dict.fromkeys([*by_size, *results.cube.organs]), OVERALL]
+    shown = shown_organs(results)
+    by_size = [organ for organ in organ_volumes(results.cube) if organ in shown]
+    organs = [*dict.fromkeys([*by_size, *shown]), OVERALL]
     means = results.by_organ(metric.column).loc[organs]
     column_width = max(0.42, text_height(means, 24))
     figure = new_figure(
@@ -61,12 +62,13 @@ def heat_map(results: Results) -> Iterator[Picture]:
     axes.spines[:].set_visible(False)
     figure.colorbar(mesh, label=heading(metric), shrink=min(1, 16 / len(organs)), anchor=(0, 1))
     order = ", organs from large to small" if by_size else ""
-    yield finish(figure, "heat-map", f"{metric.label} heat map", f"Means{order}.")
+    yield finish(figure, "heat-map", f"{metric.label} heat map", f"Means{order}.", folded=True)
 
 
 def volumes(results: Results) -> Iterator[Picture]:
     """Yield the reference's organ volumes."""
     table = organ_volumes(results.cube)
+    table = table.loc[:, table.columns.isin(shown_organs(results))]
     if table.empty:
         return
     figure = new_figure(0.7 + text_height(list(table)) * table.shape[1])
@@ -87,7 +89,7 @@ def volumes(results: Results) -> Iterator[Picture]:
 def hd95_by_size(results: Results) -> Iterator[Picture]:
     """Yield each model's HD95 on large, medium and small organs."""
     medians = organ_volumes(results.cube).median()
-    if medians.empty or not results.cube.has("hd95_mm"):
+    if medians.empty or not results.cube.has_metric("hd95_mm"):
         return
     tier = medians.map(lambda ml: next(name for name, least in _SIZE_TIERS.items() if ml >= least))
     tiers = {name: list(organs.index) for name, organs in tier.groupby(tier, sort=False)}
@@ -113,7 +115,7 @@ def hd95_by_size(results: Results) -> Iterator[Picture]:
 
 def dice_against_hd95(results: Results) -> Iterator[Picture]:
     """Yield the two metrics against each other where the models' Dice differs most."""
-    if not (results.cube.has("dice") and results.cube.has("hd95_mm")):
+    if not (results.cube.has_metric("dice") and results.cube.has_metric("hd95_mm")):
         return
     organs = list(organ_spread(results, results.cube.headline[0]).index[:4])
     dice, hd95 = results.by_organ("dice"), results.by_organ("hd95_mm")
@@ -135,7 +137,7 @@ def dice_against_hd95(results: Results) -> Iterator[Picture]:
     _legend(figure, results)
     caption = f"Means on the {count(len(organs), 'organ')} with the widest spread of Dice."
     if ends["dice"][0].notna().any(axis=None):
-        caption += " Lines are their 95% bootstrap intervals."
+        caption += " Lines are their 95% intervals."
     yield finish(figure, "dice-hd95", "Dice against HD95", f"{caption} Lower right is best.")
 
 

@@ -5,10 +5,13 @@ from importlib.metadata import version
 
 import numpy as np
 
-from nnunet_organbench.stats.bootstrap import MIN_CASES, REPLICATES
+from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.report.parts import tolerances
+from nnunet_organbench.stats.bootstrap import REPLICATES
+from nnunet_organbench.stats.design import MIN_CASES
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.wilcoxon import ALPHA
-from nnunet_organbench.wording import count, listing
+from nnunet_organbench.wording import count, listing, span
 
 _CONVENTIONS = {
     "deepmind": "surface elements weighted by area, with HD95 the larger of the two directed "
@@ -21,35 +24,48 @@ _CONVENTIONS = {
 
 def methods(results: Results) -> Iterator[str]:
     """Yield the paragraph, then the notes that a reader needs beside it."""
-    yield " ".join([*_scoring(results), *_statistics(results)])
+    yield " ".join([*_cohort(results), *_scoring(results), *_means(results), *_tests(results)])
     cube = results.cube
     tolerance, finest = cube.values("tolerance_mm"), cube.values("finest_spacing_mm")
-    if coarse := (tolerance < finest * (1 - 1e-4)).any(axis=(0, 2)).sum():
+    if coarse := ((tolerance < finest * (1 - 1e-4)) & cube.scored).any(axis=(0, 1, 3)).sum():
         yield (
-            f"In {coarse} of {count(len(cube.cases), 'case')} the NSD tolerance is below the "
+            f"In {coarse} of {count(cube.counts[1], 'case')} the NSD tolerance is below the "
             "finest voxel edge, so NSD there measures only exact overlap of the surfaces."
         )
-    yield from results.scores.notes
+    yield from results.notes
+    yield from (f"Read: {line}" for line in results.scores.inputs.get("reading", ()))
+
+
+def _cohort(results: Results) -> Iterator[str]:
+    """Count what has a score, and name what does not."""
+    cube = results.cube
+    models, cases, organs = map(count, cube.counts, ("model", "case", "organ"))
+    metrics = listing(metric.label for metric in cube.metrics)
+    yield f"We assessed {models} on {cases} and {organs} by {metrics}."
+    per_organ = cube.scored.sum(axis=0)
+    if (per_organ := per_organ[per_organ > 0]).min() < cube.counts[1]:
+        yield f"An organ had scores in {span(per_organ)} of those cases."
+    scores = results.scores
+    unpredicted = scores.settings.get("left_out_cases") or scores.inputs.get("cases_left_out", ())
+    names, referenced = np.array(cube.organs), cube.in_reference.any(axis=0)
+    for noun, left_out, why in (
+        ("case", unpredicted, "that not every model had"),
+        ("case", np.array(cube.cases)[~cube.scored.any(axis=1)], "with no score"),
+        ("organ", names[~referenced], "that no case's reference had"),
+        ("organ", names[referenced & ~cube.scored.any(axis=0)], "with no score"),
+    ):
+        if len(left_out):
+            yield f"We left out {count(len(left_out), noun)} {why} ({listing(left_out, 5)})."
 
 
 def _scoring(results: Results) -> Iterator[str]:
-    cube, settings = results.cube, results.scores.settings
-    models, cases, organs = map(count, cube.shape, ("model", "case", "organ"))
-    metrics = listing(metric.label for metric in cube.metrics)
-    yield f"We assessed {models} on {cases} and {organs} by {metrics}."
+    settings = results.scores.settings
     if settings.get("convention") in _CONVENTIONS:
         yield f"Surface metrics used {_CONVENTIONS[settings['convention']]}."
     else:
         yield "The scores were read from tables that do not record how each metric was defined."
-    by_tolerance: dict[float, list[str]] = {}
-    for organ, values in zip(cube.organs, cube.values("tolerance_mm").T, strict=True):
-        for mm in np.unique(values[~np.isnan(values)]):
-            by_tolerance.setdefault(mm, []).append(organ)
-    if len(by_tolerance) == 1:
-        yield f"The NSD tolerance was {next(iter(by_tolerance)):g} mm."
-    elif by_tolerance:
-        parts = (f"{mm:g} mm for {listing(of, len(of))}" for mm, of in sorted(by_tolerance.items()))
-        yield f"The NSD tolerance was {'; '.join(parts)}."
+    if used := tolerances(results):
+        yield f"The NSD tolerance was {used}."
     if unset := settings.get("organs_without_tolerance"):
         yield f"The chosen tolerances have none for {listing(unset)}, which kept the default."
     if "missed" in settings:
@@ -64,35 +80,64 @@ def _scoring(results: Results) -> Iterator[str]:
         yield f"An organ that was predicted but not in the reference {rule}."
 
 
-def _statistics(results: Results) -> Iterator[str]:
-    cube = results.cube
-    if cube.cross_validated:
-        folds = len(np.unique(cube.folds[~np.isnan(cube.folds)]))
-        yield (
-            "Scores were averaged over cases within each organ and cross-validation fold, then "
-            f"over {count(folds, 'fold')}; overall scores are means of the organ means. They "
-            "were described and not tested."
-        )
+def _means(results: Results) -> Iterator[str]:
+    cube, design = results.cube, results.design
+    steps = "within each organ"
+    if design.folds:
+        steps += f" and cross-validation fold, then over {len(cube.fold_names)} folds"
+    if design.seeds:
+        steps += f", then over each model's {span(cube.seeds)} seeds"
+    yield f"Scores were averaged over cases {steps}; overall scores are means of the organ means."
+    if not design.intervals:
+        return
+    samples = f"{REPLICATES} bootstrap samples of {design.resampled} (seed {results.seed})"
+    if design.over_runs:
+        yield f"Means and gaps have 95% t intervals, and ranks percentile intervals from {samples}."
     else:
+        yield f"Intervals are 95% percentile intervals from {samples}, the same for every model."
+    yield f"They are given from {MIN_CASES} cases up."
+
+
+def _tests(results: Results) -> Iterator[str]:
+    design, software = results.design, f"nnunet-organbench {version('nnunet-organbench')}"
+    if design.untested:
+        yield f"No model was tested against another. The analysis used {software}."
+        return
+    metrics = listing(metric.label for metric in results.cube.headline)
+    yield f"The gap between each two models' means on {metrics} had a two-sided {design.test}."
+    if design.folds:
         yield (
-            "Scores were averaged over cases within each organ; overall scores are means of the "
-            f"organ means. Intervals are 95% percentile intervals from {REPLICATES} bootstrap "
-            f"samples of cases, the same for every model (seed {results.seed}), given from "
-            f"{MIN_CASES} cases up."
+            "Its variance was the largest of the pair's over folds, that pooled over all pairs, "
+            "and the pair's over cases. The folds share training cases, so the verdicts concern "
+            "this data set."
         )
-    if not results.untested:
+    if design.seeds:
+        yield "The variance over each model's seeds was added, with Welch's degrees of freedom."
+    if not design.over_runs:
+        yield (
+            "The test ranked each case's share of the gap, with zero differences dropped. Overall, "
+            "a case's difference on an organ was weighted by 1 / that organ's number of cases."
+        )
+    yield (
+        f"P-values were Holm-corrected over all pairs of models within each organ and metric, at "
+        f"{ALPHA}, and not across organs or metrics."
+    )
+    if results.margins:
+        margins = (
+            f"{size:g} {METRICS[metric].unit}".strip()
+            + f" on {METRICS[metric].label}{organ and f' for {organ}'}"
+            for (metric, organ), size in results.margins.items()
+        )
+        yield (
+            f"The margins were {listing(margins, len(results.margins))}. A model was within the "
+            "margin if its gap to the leader was below it by a one-sided t-test at "
+            f"{ALPHA / 2}, Holm-corrected over the models, and the gap's whole 95% interval was "
+            "below it too."
+        )
+    if len(results.tests):
         reference = results.reference_model or "the model with the best overall mean"
         yield (
-            f"Models were compared on {listing(m.label for m in cube.headline)} by two-sided "
-            "Wilcoxon signed-rank tests on the cases whose reference has the organ, and on each "
-            "case's mean over those organs, with zero differences dropped. P-values were "
-            f"Holm-corrected over all pairs of models within each organ and metric, at {ALPHA}, "
-            f"and not across organs or metrics. In addition, {reference} was tested one-sided "
-            "against each other model, Holm-corrected over organs."
+            f"In addition, {reference} was tested one-sided against each other model on the cases "
+            "whose reference has the organ, Holm-corrected over organs."
         )
-    libraries = (
-        ""
-        if results.untested
-        else f", SciPy {version('scipy')} and statsmodels {version('statsmodels')}"
-    )
-    yield f"The analysis used nnunet-organbench {version('nnunet-organbench')}{libraries}."
+    yield f"The analysis used {software} and SciPy {version('scipy')}."

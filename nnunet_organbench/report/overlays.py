@@ -1,267 +1,191 @@
-"""The figures drawn from label maps: one case in overview, and slices under every model."""
+"""The pictures of label maps: which cases are shown, and where they are cut."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from contourpy import contour_generator
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgb
-from matplotlib.patches import Patch
-from matplotlib.patheffects import withStroke
-from scipy.ndimage import distance_transform_edt, find_objects, gaussian_filter
+from PIL import Image, ImageDraw
 
+from nnunet_organbench.metrics.catalog import METRICS, Metric
 from nnunet_organbench.processes import for_each, usable_cores
-from nnunet_organbench.progress import progress
-from nnunet_organbench.report.canvas import (
-    COLOURS,
-    ORANGE,
-    SKY,
-    finish,
-    house_style,
-    new_figure,
-    text_height,
-    wrapped,
-)
+from nnunet_organbench.report import tiles
+from nnunet_organbench.report.masks import Crop, centre, furthest_error, largest_error
+from nnunet_organbench.report.overview import fullest_slice, overview
 from nnunet_organbench.report.parts import Picture
+from nnunet_organbench.report.tiles import PLANES, Plane
 from nnunet_organbench.scoring.scores import CaseMaps
 from nnunet_organbench.stats import missing
+from nnunet_organbench.stats.cube import by_case
 from nnunet_organbench.stats.rankings import worst_cases
 from nnunet_organbench.stats.results import Results
+from nnunet_organbench.stats.summary import sign
 from nnunet_organbench.wording import with_unit
 
-MAX_ORGANS = 20
-_COLUMNS = 5
-_MAX_READERS = 4  # each holds a few whole masks
-_MARGIN_MM = 25
-_SOFT_TISSUE_HU = (-160, 240)
-_PALETTE = np.array([to_rgb(colour) for colour in (*COLOURS[:-1], "#F0E442")])
-_PREDICTED = np.array(to_rgb(ORANGE))
-_HALO = [withStroke(linewidth=1.5, foreground="white")]
-_VIEW = "Axial, seen from the feet: the patient's right is on the left, anterior at the top."
+MAX_ORGANS = MAX_MODELS = 20
+# Up to so many models are all shown in every picture. Each costs the reading of a file.
+_FEW_MODELS = 3
+_MAX_READERS = 4
+_KEY = "Blue outline: reference. Orange: prediction. The patient's right is on the left"
+_NO_IMAGE = " There is no image of this case (--images), so only the labels are drawn."
 
 
 @dataclass(frozen=True)
-class _Wanted:
-    """An organ of a case, both by their place in the cube, and the name of its figure."""
+class _View:
+    """One plane of one model's prediction, which still lacks the image behind it."""
 
-    case: int
-    organ: int
-    name: str
-    is_worst: bool = True
+    plane: Plane
+    truth: np.ndarray
+    predicted: np.ndarray
+    shadow: np.ndarray | None = None
+    error: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class _Slice:
-    """An organ's axial slice, cut to a window around it."""
+class _Wanted:
+    """A picture of one organ in one case: the worst on `metric`, or without one the best.
 
-    place: str
-    spacing_mm: Sequence[float]
-    grey: np.ndarray
-    truth: np.ndarray
-    masks: dict[str, np.ndarray]
+    Attributes:
+        labels: The lines above each model that is shown.
+        views: Each model's planes, once they are cut.
+    """
+
+    name: str
+    case: str
+    organ: str
+    metric: Metric | None
+    labels: dict[str, list[str]]
+    views: dict[str, list[_View]] = field(default_factory=dict)
 
 
 def overlays(results: Results, read_case: Callable[[str], CaseMaps]) -> list[Picture]:
-    """Draw an overview, the best case of the hardest organ, and the hard organs' worst cases."""
+    """Draw the hard organs' worst cases, the best case of the hardest, and an overview."""
+    wanted = list(_choose(results))
+    cases = [*dict.fromkeys(each.case for each in reversed(wanted))]
+    draw = partial(_draw_case, read_case, wanted, results.cube.scored_organs)
+    drawn = for_each(draw, cases, "Drawing overlays", workers=min(usable_cores(), _MAX_READERS))
+    by_name = {picture.name: picture for pictures in drawn for picture in pictures}
+    names = [name for name in (*(each.name for each in wanted), "overview") if name in by_name]
+    return [replace(by_name[name], folded=place > 1) for place, name in enumerate(names)]
+
+
+def _choose(results: Results) -> Iterator[_Wanted]:
     cube = results.cube
-    _, merit = worst_cases(cube, cube.headline[0])
+    first, hd95 = cube.headline[0], METRICS["hd95_mm"]
+    metrics = [*dict.fromkeys([first, *(m for m in cube.headline if m == hd95)])]
+    scores = {metric: by_case(cube.reference_values(metric.column)) for metric in metrics}
+    missed, merit = cube.missed[:, 0], worst_cases(cube, first)[1]
     organs = [o for o in np.argsort(missing.mean(merit, 0)) if not np.isnan(merit[:, o]).all()]
-    if not organs:
-        return []
-    wanted = []
+
+    def labels(models: np.ndarray, case: int, organ: int) -> dict[str, list[str]]:
+        return {
+            cube.models[m]: [
+                cube.models[m],
+                "missed"
+                if missed[m, case, organ]
+                else ", ".join(
+                    f"{k.label} {with_unit(v[m, case, organ], k)}" for k, v in scores.items()
+                ),
+            ]
+            for m in models[:MAX_MODELS]
+        }
+
     for o in organs[:MAX_ORGANS]:
         slug = re.sub(r"[^a-z0-9]+", "-", cube.organs[o].lower())[:40].strip("-")
-        name = f"worst-{o + 1}-{slug}".strip("-")
-        wanted.append(_Wanted(int(np.nanargmin(merit[:, o])), o, name))
-    best = _Wanted(int(np.nanargmax(merit[:, organs[0]])), organs[0], "best", is_worst=False)
-    if best.case != wanted[0].case:
-        wanted.insert(1, best)
-    cases = [*dict.fromkeys(each.case for each in wanted)]
-    cut = partial(_cut_slices, results, read_case, wanted)
-    found = for_each(cut, cases, "Reading overlays", workers=min(usable_cores(), _MAX_READERS))
-    slices = {key: each for of_case in found for key, each in of_case.items()}
-    with house_style(), progress("Drawing overlays", len(slices)) as advance:
-        pictures = [_overview(read_case(cube.cases[best.case]), cube.organs, cube.cases[best.case])]
-        for each in filter(slices.__contains__, wanted):
-            pictures.append(_under_models(each, slices[each], results, folded=len(pictures) > 2))
-            advance(1)
+        for metric in metrics:
+            worse = sign(metric) * scores[metric][..., o]
+            if metric != first:  # a miss has no surface, and the first picture shows one
+                worse = np.where(missed[..., o], np.nan, worse)
+            if np.isnan(worse).all():
+                continue
+            case = int(np.nanargmin(np.fmin.reduce(worse, axis=0)))
+            models = np.argsort(worse[:, case], kind="stable")
+            everyone = len(models) <= _FEW_MODELS or (o, metric) == (organs[0], first)
+            name = f"worst-{o + 1}-{slug}".strip("-") + f"-{metric.column}" * (metric != first)
+            shown = labels(models if everyone else models[:1], case, o)
+            yield _Wanted(name, cube.cases[case], cube.organs[o], metric, shown)
+    for o in organs[:1]:
+        case = int(np.nanargmax(merit[:, o]))
+        models = np.array([cube.models.index(model) for model in results.ranked_models])
+        yield _Wanted("best", cube.cases[case], cube.organs[o], None, labels(models, case, o))
+
+
+def _draw_case(
+    read_case: Callable[[str], CaseMaps], every: list[_Wanted], organs: list[str], case: str
+) -> list[Picture]:
+    """Read each of a case's files once, for all the pictures that are wanted from it."""
+    maps = read_case(case)
+    reference, wanted = maps.crops(None), [each for each in every if each.case == case]
+    has_overview = any(each.metric is None for each in wanted)
+    needed = organs if has_overview else {each.organ for each in wanted}
+    truths = {organ: crop for organ in needed if (crop := reference(organ))}
+    wanted = [each for each in wanted if each.organ in truths]
+    for model in dict.fromkeys(model for each in wanted for model in each.labels):
+        prediction = maps.crops(model)
+        for each in (each for each in wanted if model in each.labels):
+            each.views[model] = _cut(each.metric, truths[each.organ], prediction(each.organ), maps)
+    planes = [view.plane for each in wanted for views in each.views.values() for view in views]
+    planes += [fullest_slice(truths, maps)] if has_overview and truths else []
+    parts = maps.image_parts([plane.in_scan(maps) for plane in planes]) if planes else None
+    is_ct = tiles.looks_like_ct(parts or [])
+    greys = {id(p): p.grey(part, maps, is_ct) for p, part in zip(planes, parts or [], strict=False)}
+    note = "" if parts else _NO_IMAGE
+    pictures = [_picture(each, greys, maps, note) for each in wanted]
+    if has_overview and truths:
+        page = overview(truths, planes[-1], greys.get(id(planes[-1])), maps)
+        caption = (
+            "An axial slice, whose organs the legend numbers, and a 3-D view from the front. The "
+            f"patient's right is on the left.{note}"
+        )
+        pictures.append(tiles.as_picture(page, "overview", f"Reference labels of {case}", caption))
     return pictures
 
 
-def _cut_slices(
-    results: Results, read_case: Callable[[str], CaseMaps], wanted: list[_Wanted], case: int
-) -> dict[_Wanted, _Slice]:
-    """Read each of a case's files once, for all the organs that are wanted from it."""
-    maps = read_case(results.cube.cases[case])
-    reference = maps.masks(None)
-    predictions = {model: maps.masks(model) for model in results.ranked_models}
-    planes = {}
-    for each in (each for each in wanted if each.case == case):
-        organ = results.cube.organs[each.organ]
-        truth = reference(organ)
-        interest = _areas(truth)
-        if not (held := np.flatnonzero(interest)).size:
-            continue
-        span = np.s_[..., held[0] : held[-1] + 1]
-        if each.is_worst:
-            wrong = sum(_areas(truth[span] ^ masks(organ)[span]) for masks in predictions.values())
-            interest[span] = np.where(interest[span], wrong * truth.size + interest[span], 0)
-        z = int(interest.argmax())
-        under = {model: masks(organ)[..., z].copy() for model, masks in predictions.items()}
-        planes[each] = z, truth.shape[2], truth[..., z].copy(), under
-    image = maps.image([z for z, *_ in planes.values()])
-    slices = {}
-    for number, (each, (z, depth, truth, under)) in enumerate(planes.items()):
-        window = _window(np.logical_or.reduce([truth, *under.values()]), maps)
-        slices[each] = _Slice(
-            f"slice {z + 1} of {depth} from the feet",
-            maps.spacing_mm,
-            _grey(None if image is None else image[..., number], truth)[window],
-            truth[window],
-            {model: mask[window] for model, mask in under.items()},
+def _cut(metric: Metric | None, truth: Crop, predicted: Crop, maps: CaseMaps) -> list[_View]:
+    assert truth is not None
+    if metric is None:
+        plane = Plane.through(centre(truth), 2, truth[0], maps)
+        return [_View(plane, plane.mask(truth), plane.mask(predicted))]
+    find = furthest_error if metric.unit else largest_error
+    point, views = find(truth, predicted, maps.spacing_mm), []
+    for axis in PLANES:
+        plane = Plane.through(point, axis, truth[0], maps)
+        cut = plane.mask(truth)
+        shadow = None if cut.any() else plane.shadow(truth)
+        views.append(_View(plane, cut, plane.mask(predicted), shadow, point))
+    return views
+
+
+def _picture(wanted: _Wanted, greys: dict[int, np.ndarray], maps: CaseMaps, note: str) -> Picture:
+    groups = [
+        (lines, [_tile(view, greys.get(id(view.plane)), maps) for view in wanted.views[model]])
+        for model, lines in wanted.labels.items()
+    ]
+    if wanted.metric is None:
+        title = f"Best case of {wanted.organ}: {wanted.case}"
+        caption = f"The organ's largest axial slice, under each model. {_KEY}."
+        return tiles.as_picture(
+            tiles.sheet(groups, 5), wanted.name, title, caption + note, wanted.organ
         )
-    return slices
-
-
-def _areas(mask: np.ndarray) -> np.ndarray:
-    return np.array([np.count_nonzero(mask[..., z]) for z in range(mask.shape[2])])
-
-
-def _under_models(wanted: _Wanted, cut: _Slice, results: Results, *, folded: bool) -> Picture:
-    cube = results.cube
-    scores = {m: cube.values(m.column)[:, wanted.case, wanted.organ] for m in cube.headline[:2]}
-    x_mm, y_mm, _ = cut.spacing_mm
-    columns = min(len(cut.masks), _COLUMNS)
-    rows = -(-len(cut.masks) // columns)
-    side = 1.44 if columns > 3 else 2.2
-    height = side + 0.28 + text_height(cut.masks, 20)
-    figure = new_figure(rows * height, columns * side)
-    figure.set_layout_engine(None)
-    # One set of axes, in inches, for all the panels: a set for each would take most of the time.
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, columns * side), ylim=(0, rows * height))
-    axes.set_axis_off()
-    size_mm = np.multiply(cut.truth.shape, (x_mm, y_mm))
-    size = 0.96 * side * size_mm / size_mm.max()
-    # The window may end inside the organ. Its contour then closes along the edge.
-    contours = contour_generator(z=np.pad(cut.truth[::-1].T, 1)).lines(0.5)
-    outline = [(np.asarray(line) - 0.5) / cut.truth.shape * size for line in contours]
-    for place, (model, mask) in enumerate(cut.masks.items()):
-        row, column = divmod(place, columns)
-        corner = np.array([column * side, (rows - 1 - row) * height]) + (side - size) / 2
-        filled = np.where(mask[..., None], 0.55 * cut.grey + 0.45 * _PREDICTED, cut.grey)
-        (left, bottom), (right, top) = corner, corner + size
-        _show(axes, filled, "auto", extent=(left, right, bottom, top))
-        lines = LineCollection([corner + line for line in outline], colors=SKY, linewidths=1)
-        axes.add_collection(lines, autolim=False)
-        number = cube.models.index(model)
-        value = "\n".join(f"{m.label} {with_unit(of[number], m)}" for m, of in scores.items())
-        value = "missed\n" if cube.missed[number, wanted.case, wanted.organ] else value
-        label = f"{wrapped(model, 20)}\n{value}"
-        axes.text((left + right) / 2, top + 0.04, label, size=7, ha="center", va="bottom")
-    title = (
-        f"{'Worst' if wanted.is_worst else 'Best'} case of {cube.organs[wanted.organ]}: "
-        f"{cube.cases[wanted.case]}"
-    )
-    why = "the models' errors are" if wanted.is_worst else "it is"
+    title = f"Worst {wanted.metric.label} of {wanted.organ}: {wanted.case}"
+    where = "furthest error" if wanted.metric.unit else "largest error"
     caption = (
-        f"Blue outline: reference. Orange: prediction. Of the slices with the reference's organ, "
-        f"the one where {why} largest: {cut.place}, {size_mm[0]:.0f} mm across. The scores are "
-        f"for the whole organ. {_VIEW}"
+        f"The worst score of any model. Three planes through the {where}, which is ringed. {_KEY}; "
+        "in the sagittal plane the front is. A dotted outline is the reference in other slices."
     )
-    return finish(figure, wanted.name, title, caption, folded=folded)
+    page = tiles.sheet(groups, 2 if len(groups) > _FEW_MODELS else 1)
+    return tiles.as_picture(page, wanted.name, title, caption + note, wanted.organ)
 
 
-def _overview(maps: CaseMaps, organs: list[str], case: str) -> Picture:
-    labels, areas = _label_map(maps.masks(None), organs)
-    z = int(np.count_nonzero(areas, axis=0).argmax())
-    axial = labels[:, :, z]
-    named = np.unique(axial[axial > 0])[:16]
-    image = maps.image([z])
-    grey = _grey(None if image is None else image[..., 0], axial > 0)
-    names = [f"{n} {wrapped(organs[label - 1], 22)}" for n, label in enumerate(named, 1)]
-    figure = new_figure(3.6 + text_height(organs, 22) * -(-len(named) // 4))
-    left, right = figure.subplots(1, 2)
-    x_mm, y_mm, z_mm = maps.spacing_mm
-    _show(
-        left, np.where(axial[..., None] > 0, 0.4 * grey + 0.6 * _colour(axial), grey), y_mm / x_mm
-    )
-    _show(right, _from_the_front(labels, maps.spacing_mm), z_mm / x_mm)
-    for number, label in enumerate(named, 1):
-        inside = _upright(axial == label)
-        box = find_objects(inside.view(np.uint8))[0]
-        depth = distance_transform_edt(np.pad(inside[box], 1))
-        row, column = np.unravel_index(depth.argmax(), depth.shape)
-        at = column + box[1].start - 1, row + box[0].start - 1
-        left.text(*at, str(number), size=6, ha="center", va="center", path_effects=_HALO)
-    left.set_title("Axial")
-    right.set_title("3-D, from the front")
-    patches = [Patch(color=tuple(_colour(label))) for label in named]
-    figure.legend(patches, names, loc="outside lower center", ncols=4, fontsize=7)
-    caption = f"The legend numbers the organs in the axial slice. {_VIEW}"
-    return finish(figure, "overview", f"Reference labels of {case}", caption)
-
-
-def _label_map(masks: Callable[[str], np.ndarray], organs: list[str]) -> tuple[np.ndarray, ...]:
-    """Number the organs from 1, smaller over larger, and give each one's area in each slice."""
-    areas = np.stack([_areas(masks(organ)) for organ in organs])
-    labels = np.zeros_like(masks(organs[0]), np.min_scalar_type(len(organs)))
-    for number in np.argsort(-areas.sum(axis=1)).tolist():
-        mask = masks(organs[number])
-        for z in np.flatnonzero(areas[number]):
-            labels[..., z][mask[..., z]] = number + 1
-    return labels, areas
-
-
-def _from_the_front(labels: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
-    """Render the nearest surface along each ray from the front, lit by its slope and depth."""
-    labels = labels[:, ::-1]
-    depth = (labels > 0).argmax(axis=1)
-    seen = np.take_along_axis(labels, depth[:, None], axis=1)[:, 0]
-    x_mm, y_mm, z_mm = spacing_mm
-    depth_mm = gaussian_filter(depth * y_mm, (2 / x_mm, 2 / z_mm))
-    dx, dz = (np.diff(depth_mm, axis=a, prepend=0) / mm for a, mm in enumerate((x_mm, z_mm)))
-    light = 0.45 + 0.55 / np.sqrt(1 + dx**2 + dz**2)
-    picture = np.where(seen[..., None] > 0, _colour(seen) * light[..., None], 1.0)
-    return picture[np.ix_(*(np.arange(at.min(), at.max() + 1) for at in np.nonzero(seen)))]
-
-
-def _colour(labels: np.ndarray) -> np.ndarray:
-    """Give each label one of seven hues, in one of three tints."""
-    turn, hue = np.divmod(labels.astype(int) - 1, len(_PALETTE))
-    tint = np.array([0, 0.55, -0.45])[turn % 3][..., None]
-    return _PALETTE[hue] + tint * np.where(tint > 0, 1 - _PALETTE[hue], _PALETTE[hue])
-
-
-def _grey(image: np.ndarray | None, organs: np.ndarray) -> np.ndarray:
-    """Return a slice as RGB: the image in a soft-tissue window if it is CT, or else the organs."""
-    if image is None:
-        level = 0.25 * organs
-    else:
-        image = np.nan_to_num(image.astype(float))
-        low, high = _SOFT_TISSUE_HU if image.min() < -500 else np.percentile(image, (1, 99.5))
-        level = np.clip((image - low) / ((high - low) or 1), 0, 1)
-    return np.repeat(level[..., None], 3, axis=-1)
-
-
-def _window(mask: np.ndarray, maps: CaseMaps) -> tuple[slice, ...]:
-    """Return a square around the mask, with a margin."""
-    extents = list(zip(np.nonzero(mask), maps.spacing_mm, strict=False))
-    half_mm = max(np.ptp(at) * mm for at, mm in extents) / 2 + _MARGIN_MM
-    ends = [((at.min() + at.max()) // 2, int(half_mm / mm) + 1) for at, mm in extents]
-    return tuple(slice(max(middle - half, 0), middle + half + 1) for middle, half in ends)
-
-
-def _upright(plane: np.ndarray) -> np.ndarray:
-    """Turn axes (right, up) into rows from the top and columns from the patient's right."""
-    return plane.swapaxes(0, 1)[::-1, ::-1]
-
-
-def _show(axes: Axes, picture: np.ndarray, aspect: Any, **options: Any) -> None:
-    pixels = (255 * _upright(picture)).astype(np.uint8)
-    axes.imshow(pixels, aspect=aspect, interpolation="none", **options)
-    axes.set_axis_off()
+def _tile(view: _View, grey: np.ndarray | None, maps: CaseMaps) -> Image.Image:
+    plane, tile = view.plane, tiles.overlay(grey, view.truth, view.predicted, view.shadow)
+    draw = ImageDraw.Draw(tile)
+    if view.error is not None:
+        column, row = plane.place(view.error)
+        draw.ellipse((column - 13, row - 13, column + 13, row + 13), outline="white", width=2)
+    place = f"{plane.box[plane.axis].stop} of {maps.shape[plane.axis]}"
+    text = f"{PLANES[plane.axis]} {place}, {plane.side_mm:.0f} mm"
+    draw.rectangle((0, 0, tiles.SIDE, 19), "black")
+    draw.text((4, 1), text + ", no image" * (grey is None), "white", tiles.font(14))
+    return tile

@@ -1,26 +1,43 @@
 """Assembling the report: one HTML page, and the files of its figures and tables."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nnunet_organbench import wording
 from nnunet_organbench.progress import progress
-from nnunet_organbench.report import descriptions, figures
-from nnunet_organbench.report.answer import Answer, answers, chooser_data, headline
+from nnunet_organbench.report import answer, charts, descriptions, figures
+from nnunet_organbench.report.agreement import agreement
 from nnunet_organbench.report.canvas import house_style
+from nnunet_organbench.report.chooser import chooser_data
 from nnunet_organbench.report.methods import methods
+from nnunet_organbench.report.organ_map import OrganMap, organ_map
 from nnunet_organbench.report.overlays import MAX_ORGANS
-from nnunet_organbench.report.parts import Block, Picture, Section
+from nnunet_organbench.report.panels import TONES, Chart
+from nnunet_organbench.report.parts import Block, Picture, Section, context, shown_organs
 from nnunet_organbench.report.score_tables import ScoreTables
 from nnunet_organbench.report.tables import Table
-from nnunet_organbench.stats import verdicts
+from nnunet_organbench.report.templating import environment
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
+
+_FOLDERS = {"tex": "tables", "md": "tables", "png": "figures", "pdf": "figures", "svg": "figures"}
+_NEEDS = {
+    "Chooser": "two models",
+    "Agreement": "two cohorts (organbench compare --cohort)",
+    "Gaps": "two models that can be tested (see Tests)",
+    "Significance": "two models that can be tested (see Tests)",
+    "Ranks": "two models, on a held-out set or on several folds",
+    "Overlays": "the label maps, which saved scores do not hold (organbench-evaluate)",
+    "Where models differ": "two models",
+    "Organ size": "the organs' volumes (a column reference_ml)",
+    "Sensitivity": "NSD at several tolerances, or the image's diagonal (our own cases.csv)",
+    "Subgroups": "a table that groups these cases (--case-table)",
+    "Costs": "a table of the models' costs (--costs)",
+}
 
 
 @dataclass(frozen=True)
@@ -28,58 +45,42 @@ class _Cohort:
     name: str
     folder: str
     results: Results
-    answers: dict[tuple[str, str], Answer]
+    headline: list[str]
+    remarks: list[str]
+    maps: list[OrganMap]
     chooser: dict[str, Any] | None
     sections: list[Section]
+    missing: list[str]
 
 
 def render(
     results: Mapping[str, Results],
     folders: Mapping[str, str],
-    costs: pd.DataFrame | None,
+    costs: Mapping[str, pd.DataFrame | None],
     overlays: Mapping[str, list[Picture]],
 ) -> tuple[str, dict[str, bytes]]:
     """Return the page, and the files of the figures and tables by their relative paths.
 
     Args:
-        results: By cohort. Tested cohorts come first on the page.
-        folders: Each cohort's folder with its slash, or "".
-        costs: Indexed by model.
-        overlays: By cohort.
+        results: By cohort, as are the others. Held-out cohorts come first on the page.
+        folders: Each with its slash, or "".
+        costs: Each indexed by model.
+        overlays: The pictures of label maps.
     """
     with house_style():
         cohorts = [
-            _Cohort(
-                name,
-                folders[name],
-                r,
-                answers(r),
-                chooser_data(r, costs),
-                _sections(r, costs, overlays[name]),
-            )
-            for name, r in sorted(results.items(), key=lambda item: item[1].cube.cross_validated)
+            _cohort(name, folders[name], results[name], costs[name], overlays[name], len(results))
+            for name in sorted(results, key=lambda name: results[name].cube.cross_validated)
         ]
-    agreement = list(descriptions.agreement(results))
-    files = dict(_files("", agreement))
+    between = list(agreement(results))
+    files = dict(_files("", between))
     for cohort in cohorts:
-        files.update(_files(cohort.folder, (b for s in cohort.sections for b in s.blocks)))
-    environment = Environment(
-        loader=PackageLoader("nnunet_organbench.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("report.html").render(
-        cohorts=cohorts,
-        agreement=agreement,
-        findings=findings(results),
-        headline=headline,
-        overall=OVERALL,
-        verdicts=verdicts,
-        wording=wording,
-    )
-    return page, files
+        blocks = (block for section in cohort.sections for block in section.blocks)
+        files.update(_files(cohort.folder, [*cohort.maps, *blocks]))
+    page = environment().get_template("report.html")
+    return page.render(
+        cohorts=cohorts, agreement=between, findings=findings(results), tones=TONES, wording=wording
+    ), files
 
 
 def findings(results: Mapping[str, Results]) -> list[str]:
@@ -94,19 +95,57 @@ def findings(results: Mapping[str, Results]) -> list[str]:
     ]
 
 
-def _sections(
-    results: Results, costs: pd.DataFrame | None, overlays: list[Picture]
-) -> list[Section]:
+def _cohort(
+    name: str,
+    folder: str,
+    results: Results,
+    costs: pd.DataFrame | None,
+    overlays: list[Picture],
+    cohorts: int,
+) -> _Cohort:
+    organs = [OVERALL, *shown_organs(results)]
+    maps = [
+        organ_map(results, metric, organs, context(results, name, metric.label))
+        for metric in results.cube.headline
+    ]
+    parts, sections = _parts(results, organs, costs, overlays), []
+    with progress("Making the report", len(parts)) as advance:
+        for title, blocks in parts.items():
+            sections.append(Section(title, [_placed(b, results, name) for b in chain(*blocks)]))
+            advance(1)
+    headline, remarks = list(answer.headline(results)), list(_remarks(results))
+    chooser = chooser_data(results, costs)
+    present = {"Chooser": chooser, "Agreement": cohorts > 1} | {s.title: s.blocks for s in sections}
+    missing = [f"{title}: needs {_NEEDS[title]}." for title in present if not present[title]]
+    return _Cohort(name, folder, results, headline, remarks, maps, chooser, sections, missing)
+
+
+def _parts(
+    results: Results, organs: list[str], costs: pd.DataFrame | None, overlays: list[Picture]
+) -> dict[str, list[Iterable[Block]]]:
+    """Return each section's parts, which are made only as they are reached."""
     tables, several = ScoreTables(results), len(results.cube.models) > 1
-    # Each part is made only as it is reached.
-    parts: dict[str, list[Iterable[Block]]] = {
-        "Overall": [tables.overall()],
-        "By organ": [figures.heat_map(results), tables.per_organ()],
+
+    def chart(kind: str) -> Iterator[Chart]:
+        for place, metric in enumerate(results.cube.headline):
+            if not charts.lack(results, kind, metric):
+                yield replace(charts.KINDS[kind](results, metric, organs), folded=place > 0)
+
+    return {
+        "Cases": [chart("cases")],
+        "Gaps": [chart("gaps")],
+        "Significance": [chart("significance")],
+        "Ranks": [chart("ranks"), tables.ranks()] if several and results.design.intervals else [],
+        "Overlays": [_overlays(results, overlays)],
+        "Scores": [
+            *(tables.overall(), tables.seeds(), answer.leaders(results)),
+            *(figures.heat_map(results), tables.per_organ()),
+        ],
         "Tests": [[results.untested] if results.untested else tables.tests()],
         "Failures": [
+            descriptions.false_positives(results),
             tables.failures(),
             descriptions.worst_cases(results),
-            _overlays(results, overlays),
         ],
         "Where models differ": (
             [descriptions.differences(results), figures.dice_against_hd95(results)]
@@ -126,27 +165,39 @@ def _sections(
         ),
         "Methods": [methods(results)],
     }
-    sections = []
-    with progress("Making the report", len(parts)) as advance:
-        for title, blocks in parts.items():
-            sections.append(Section(title, list(chain(*blocks))))
-            advance(1)
-    return [section for section in sections if section.blocks]
+
+
+def _placed(block: Block, results: Results, cohort: str) -> Block:
+    """Give a table or a chart what its own file must say about the cohort."""
+    if isinstance(block, Table | Chart):
+        words = " ".join([block.title, *getattr(block, "header", ())])
+        return replace(block, context=context(results, cohort, words))
+    return block
+
+
+def _remarks(results: Results) -> Iterator[str]:
+    """Yield what a reader must know to read the map."""
+    if results.design.over_runs and not results.untested:
+        yield (
+            "These verdicts allow for the noise between training runs, so they concern the "
+            "architectures and their recipe, on this data set."
+        )
+    yield from filter(None, [results.penalty, results.false_positive_note])
+    if (shown := len(shown_organs(results))) < (organs := results.cube.counts[2]):
+        yield (
+            f"The page shows the {shown} of {organs} organs on which the models differ most. "
+            "Overall is over all of them, and the CSV files have them all."
+        )
 
 
 def _overlays(results: Results, pictures: list[Picture]) -> Iterator[Block]:
-    if not (pictures or results.scores.read_case):
-        yield "Slice overlays need the label maps, which saved scores do not hold."
-    elif len(results.cube.organs) > MAX_ORGANS:
-        yield f"Slices are shown for the {MAX_ORGANS} organs with the worst means."
+    if pictures and results.cube.counts[2] > MAX_ORGANS:
+        yield f"The worst cases are shown for the {MAX_ORGANS} organs with the worst means."
     yield from pictures
 
 
-def _files(folder: str, blocks: Iterable[Block]) -> Iterator[tuple[str, bytes]]:
+def _files(folder: str, blocks: Iterable[Block | OrganMap]) -> Iterator[tuple[str, bytes]]:
     for block in blocks:
-        if isinstance(block, Table):
-            yield f"{folder}tables/{block.name}.tex", block.latex().encode()
-            yield f"{folder}tables/{block.name}.md", block.markdown().encode()
-        elif isinstance(block, Picture):
-            yield f"{folder}figures/{block.name}.png", block.png
-            yield f"{folder}figures/{block.name}.pdf", block.pdf
+        if not isinstance(block, str):
+            for ending in sorted(block.files.keys() & _FOLDERS):
+                yield f"{folder}{_FOLDERS[ending]}/{block.name}.{ending}", block.files[ending]

@@ -6,18 +6,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.report.panels import Chart
 from nnunet_organbench.report.tables import Table
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.wilcoxon import band
-from nnunet_organbench.wording import decimal
+from nnunet_organbench.wording import count, decimal, listing
 
 Row = dict[str, Any]
+# The page shows no more organs than this, nor more pairs of models in all its organs together.
+MAX_ORGANS, MAX_PAIRS = 300, 250_000
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A finished figure, whose `name` is that of its files."""
+    """A finished figure, whose `name` is that of its files.
+
+    Attributes:
+        scan: It shows label maps, so its colours must stay as they are.
+        organ: The one organ that it shows, if any.
+    """
 
     name: str
     title: str
@@ -26,6 +34,13 @@ class Picture:
     pdf: bytes
     width_px: int
     folded: bool = False
+    scan: bool = False
+    organ: str = ""
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """The contents of its files, by their endings."""
+        return {"png": self.png, "pdf": self.pdf}
 
     @property
     def uri(self) -> str:
@@ -33,7 +48,7 @@ class Picture:
         return "data:image/png;base64," + base64.b64encode(self.png).decode()
 
 
-Block = str | Table | Picture
+Block = str | Table | Chart | Picture
 
 
 @dataclass(frozen=True)
@@ -44,29 +59,57 @@ class Section:
     blocks: Sequence[Block]
 
 
+def shown_organs(results: Results) -> list[str]:
+    """Return the organs that the page shows one by one: all, or those where models differ most."""
+    cube = results.cube
+    most = min(MAX_ORGANS, MAX_PAIRS // len(cube.models) ** 2)
+    if len(cube.scored_organs) <= most:
+        return cube.scored_organs
+    means = results.by_organ(cube.headline[0].column).loc[cube.scored_organs]
+    widest = set((means.max(axis=1) - means.min(axis=1)).fillna(0).nlargest(most).index)
+    return [organ for organ in cube.scored_organs if organ in widest]
+
+
+def named_test(results: Results) -> str:
+    """Name the test that the verdicts rest on."""
+    return f"two-sided {results.design.test}, Holm-corrected over all pairs of models"
+
+
+def tolerances(results: Results, most: int | None = None) -> str:
+    """Word the NSD tolerances, naming up to `most` organs for each. Nothing if none is known."""
+    organs: dict[float, list[str]] = {}
+    for organ, values in results.cube.tolerances_mm.items():
+        for mm in values:
+            organs.setdefault(mm, []).append(organ)
+    if len(organs) == 1:
+        return f"{next(iter(organs)):g} mm"
+    return "; ".join(
+        f"{mm:g} mm for {listing(names, most or len(names))}"
+        for mm, names in sorted(organs.items())
+    )
+
+
+def context(results: Results, cohort: str, words: str) -> str:
+    """Name the cohort for a caption, and the tolerance if these words of the table name NSD."""
+    kind = ", cross-validated" if results.cube.cross_validated else ""
+    text = f"Cohort: {cohort and cohort + ', '}{count(results.cube.counts[1], 'case')}{kind}."
+    if METRICS["nsd"].label in words:
+        text += f" NSD tolerance: {tolerances(results, 6) or 'not recorded'}."
+    return text
+
+
 def summary_rows(results: Results) -> dict[tuple[str, str, str], Row]:
     """Return the summary by (model, organ, metric)."""
     return results.summary.set_index(["model", "organ", "metric"]).to_dict("index")
 
 
-def verdict_rows(results: Results) -> dict[tuple[str, str], list[Row]]:
+def verdict_rows(results: Results, only: Metric | None = None) -> dict[tuple[str, str], list[Row]]:
     """Return the verdicts by (organ, metric), the leader first."""
     groups: dict[tuple[str, str], list[Row]] = {}
-    for row in results.verdicts.to_dict("records"):
+    table = results.verdicts
+    for row in (table[table["metric"] == only.column] if only else table).to_dict("records"):
         groups.setdefault((row["organ"], row["metric"]), []).append(row)
     return groups
-
-
-def difference(value: float, metric: Metric) -> str:
-    """Format a signed difference of scores."""
-    return decimal(value, 2 if metric.unit else 4, signed=True)
-
-
-def difference_interval(row: Row, metric: Metric) -> str:
-    """Word the interval of a paired difference."""
-    if math.isnan(row["ci_low"]):
-        return "too few cases"
-    return f"{difference(row['ci_low'], metric)} to {difference(row['ci_high'], metric)}"
 
 
 def p_value(p: float) -> str:

@@ -2,30 +2,31 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from nnunet_organbench.metrics.catalog import Metric
-from nnunet_organbench.report.answer import counts
 from nnunet_organbench.report.parts import (
     Block,
     Row,
-    difference,
-    difference_interval,
+    named_test,
     p_value,
     percent,
+    shown_organs,
     summary_rows,
     verdict_rows,
 )
 from nnunet_organbench.report.tables import Cell, Table
+from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import FAILURE_DICE
-from nnunet_organbench.stats.verdicts import BEHIND, LEADER, NOT_TESTED
-from nnunet_organbench.wording import EMPTY, heading, score
+from nnunet_organbench.stats.verdicts import BEHIND, NOT_TESTED
+from nnunet_organbench.wording import EMPTY, decimal, gap, gap_interval, heading, score
 
 _BOLD = (
-    " Bold: the best mean, and the models that the two-sided all-pairs Wilcoxon-Holm test does "
-    "not put behind it, which does not make them equal."
+    " Bold: the best mean, and the models that the test does not put behind it, which does not "
+    "make them equal ({})."
 )
 
 
@@ -34,9 +35,9 @@ class ScoreTables:
 
     def __init__(self, results: Results) -> None:
         self.results, self.cube, self.models = results, results.cube, results.ranked_models
-        self.organs = [*self.cube.organs, OVERALL]
+        self.organs = [*shown_organs(results), OVERALL]
         self.summary, self.verdicts = summary_rows(results), verdict_rows(results)
-        self.bold = "" if results.untested else _BOLD
+        self.bold = "" if results.untested else _BOLD.format(named_test(results))
         self.shortlist = {
             (row["model"], *key)
             for key, rows in self.verdicts.items()
@@ -48,9 +49,10 @@ class ScoreTables:
         """Yield the overall means: the headline metrics, then the others."""
         spreads = sorted(set(self.results.summary["sd_over"]), reverse=True)
         caption = f"Mean of the organ means ± SD over {' or, with one fold, '.join(spreads)}."
-        if not self.cube.cross_validated:
-            caption += " Under it, the 95% bootstrap interval of the mean."
-        caption += " n counts cases; missed and spurious count organs."
+        if self.results.design.intervals:
+            caption += " Under it, the 95% interval of the mean."
+        caption += " n counts cases; missed and spurious count organs"
+        caption += ", over all seeds." if self.results.design.seeds else "."
         others = [metric for metric in self.cube.metrics if metric not in self.cube.headline]
         yield self._overall("overall", "Overall scores", caption + self.bold, self.cube.headline)
         if others:
@@ -63,7 +65,35 @@ class ScoreTables:
             if metric.unit and self.cube.missed.any():
                 caption += " Where an organ was missed, also the mean over found organs alone."
             title = f"{heading(metric)} by organ"
-            yield self._matrix("organ", title, caption + self.bold, metric, self._mean, False)
+            yield self._matrix("organ", title, caption + self.bold, metric, self._mean)
+
+    def seeds(self) -> Iterator[Table]:
+        """Yield the spread between each model's seeds."""
+        if not self.results.design.seeds:
+            return
+        columns = []
+        for metric in self.cube.headline:
+            means = missing.mean(self.cube.run_means(self.cube.values(metric.column)), 2)[..., -1]
+            columns.append((metric, np.fmin.reduce(means, 1), np.fmax.reduce(means, 1)))
+        rows: list[list[Cell | str]] = []
+        for model in self.models:
+            place = self.cube.models.index(model)
+            cells = [
+                Cell(
+                    score(self.summary[model, OVERALL, metric.column]["sd_seeds"], metric),
+                    _range(score(low[place], metric), score(high[place], metric)),
+                )
+                for metric, low, high in columns
+            ]
+            rows.append([model, str(self.cube.seeds[place]), *cells])
+        yield Table(
+            "seeds",
+            "Spread between seeds",
+            "The SD of the seeds' overall means; under it, the lowest and the highest of them. "
+            "Each organ's SD is in summary.csv.",
+            ["Model", "Seeds", *map(heading, self.cube.headline)],
+            rows,
+        )
 
     def failures(self) -> Iterator[Table]:
         """Yield the failure rates and the bad tail of each headline metric."""
@@ -75,30 +105,34 @@ class ScoreTables:
                     f"The share of reference organs missed or with Dice below {FAILURE_DICE}.",
                     metric,
                     lambda row, _: Cell(percent(row["failure_rate"])),
-                    False,
                 )
             caption = (
                 "The score that the worst 5% of cases fall short of; under it, that of the worst "
                 "25% and the median."
             )
-            yield self._matrix(
-                "tail", f"Worst 5% of {heading(metric)}", caption, metric, _tail, True
-            )
+            yield self._matrix("tail", f"Worst 5% of {heading(metric)}", caption, metric, _tail)
+
+    def ranks(self) -> Iterator[Table]:
+        """Yield the ranks with their intervals."""
+        resampled = self.results.design.resampled
+        caption = f"Rank of the mean, and its 95% interval over resampled {resampled}. Not a test."
+        for metric in self.cube.headline:
+            yield self._matrix("ranks", f"Ranks on {metric.label}", caption, metric, _rank)
 
     def tests(self) -> Iterator[Block]:
-        """Yield the verdicts' evidence, the bootstrap ranks and the published test."""
-        yield (
-            "Two tests are shown. Every verdict rests on the all-pairs test. The published test is "
-            "given for comparison with the literature: when its reference is picked from the same "
-            "data, it finds gaps between identical models far more often than 5% of the time."
-        )
+        """Yield the verdicts' evidence and the published test."""
         for metric in self.cube.headline:
             yield self._evidence(metric, [OVERALL], "all-pairs", "overall")
         for metric in self.cube.headline:
-            yield self._evidence(metric, self.cube.organs, "all-pairs-organ", "by organ")
-        for metric in self.cube.headline:
-            caption = "Rank of the mean, and its 95% bootstrap interval. Not a test."
-            yield self._matrix("ranks", f"Ranks on {metric.label}", caption, metric, _rank, True)
+            yield self._evidence(metric, self.organs[:-1], "all-pairs-organ", "by organ")
+        if self.results.tests.empty:
+            yield "The paper's own test is not shown. It needs fixed models on a held-out set."
+            return
+        yield (
+            "The paper's own test follows, for comparison with the literature. No verdict rests on "
+            "it: when its reference is picked from the same data, it finds gaps between identical "
+            "models far more often than 5% of the time."
+        )
         for metric in self.cube.headline:
             yield self._published(metric)
 
@@ -120,13 +154,14 @@ class ScoreTables:
             rest = [score(of[m]["mean_found"], m) for m in found]
             rows.append([model, *means, *rest, *(str(of[metrics[0]][t]) for t in tallies)])
         header = [*map(heading, metrics), *(f"{heading(m)}, found only" for m in found), *tallies]
-        return Table(name, title, caption, ["Model", *header], rows)
+        return Table(name, title, caption, ["Model", *header], rows, folded=name != "overall")
 
     def _mean(self, row: Row, metric: Metric) -> Cell:
         found = (
             f", found {score(row['mean_found'], metric)}" if metric.unit and row["missed"] else ""
         )
-        return Cell(score(row["mean"], metric), counts(row) + found)
+        faults = [f"{row[kind]} {kind}" for kind in ("missed", "spurious") if row[kind]]
+        return Cell(score(row["mean"], metric), ", ".join([f"n={row['n']}", *faults]) + found)
 
     def _matrix(
         self,
@@ -135,7 +170,6 @@ class ScoreTables:
         caption: str,
         metric: Metric,
         cell: Callable[[Row, Metric], Cell],
-        folded: bool,
     ) -> Table:
         rows: list[list[Cell | str]] = []
         for organ in self.organs:
@@ -146,40 +180,38 @@ class ScoreTables:
                 strong = kind == "organ" and key in self.shortlist
                 rows[-1].append(Cell(plain.text, plain.detail, strong))
         header = ["Organ", *self.models]
-        return Table(f"{kind}-{metric.column}", title, caption, header, rows, folded=folded)
+        return Table(
+            f"{kind}-{metric.column}", title, caption, header, rows, by_model=True, folded=True
+        )
 
     def _evidence(self, metric: Metric, organs: list[str], kind: str, scope: str) -> Table:
-        rows = [
-            [
-                *(organ, row["leader"], row["model"], row["verdict"], str(row["n"] or 0)),
-                difference(row["mean_difference"], metric),
-                difference_interval(row, metric),
-                percent(row["win_rate"]),
-                p_value(row["p_all_pairs"]),
-            ]
-            for organ in organs
-            for row in self.verdicts.get((organ, metric.column), [])
-            if row["verdict"] != LEADER
-        ]
+        has_margin = any(column == metric.column for column, _ in self.results.margins)
+        rows: list[list[Cell | str]] = []
+        for organ in organs:
+            best, *others = self.verdicts.get((organ, metric.column), [{}])
+            for row in others:
+                rows.append(
+                    [
+                        *(organ, row["model"]),
+                        score(row["mean"], metric),
+                        Cell(score(best["mean"], metric), best["model"]),
+                        gap(best["mean"], row["mean"], metric),
+                        gap_interval(row["ci_low"], row["ci_high"], metric),
+                        str(row["n"] or 0),
+                        Cell(percent(row["win_rate"]), _ties(row["tie_rate"])),
+                        *(p_value(row["p_all_pairs"]), row["verdict"]),
+                        *([_margin(row)] if has_margin else []),
+                    ]
+                )
+        header = ["Organ", "Model", "Mean", "Leader", "Gap", "95% interval", "n", "Leader wins"]
         return Table(
             f"{kind}-{metric.column}",
             f"All-pairs test on {heading(metric)}, {scope}",
-            "Two-sided Wilcoxon signed-rank test, Holm-corrected over all pairs of models. The gap "
-            "is the mean paired difference, positive in the leader's favour. Its interval is not "
-            "corrected and concerns the mean, whereas the test concerns the typical case.",
-            [
-                "Organ",
-                "Leader",
-                "Model",
-                "Model is",
-                "n",
-                "Gap",
-                "95% interval",
-                "Leader wins",
-                "p",
-            ],
+            f"The gap is how far the model's mean is behind the leader's. p is from the "
+            f"{named_test(self.results)}. The interval is not corrected. A tie is not a win.",
+            [*header, "p", "Verdict", *(["Margin"] if has_margin else [])],
             rows,
-            labels=4,
+            labels=2,
             folded=organs != [OVERALL] or metric != self.cube.headline[0],
         )
 
@@ -189,7 +221,8 @@ class ScoreTables:
         cells = {
             (row.organ, row.challenger): Cell(
                 row.band or EMPTY,
-                f"{difference(row.median_difference, metric)}, {percent(row.win_rate)}, n={row.n}",
+                f"{decimal(row.median_difference, 2 if metric.unit else 4, signed=True)}"
+                f", {percent(row.win_rate)}, n={row.n}",
             )
             for row in tests.itertuples()
         }
@@ -204,8 +237,19 @@ class ScoreTables:
             "Not a verdict.",
             ["Organ", *others],
             [[organ, *(cells[organ, model] for model in others)] for organ in self.organs],
+            by_model=True,
             folded=True,
         )
+
+
+def _ties(share: float) -> str:
+    return f"{percent(share)} tied" if share > 0 else ""
+
+
+def _margin(row: Row) -> Cell:
+    if pd.isna(row["margin"]):
+        return Cell(EMPTY)
+    return Cell(row["margin_verdict"], f"{row['margin']:g}, p {p_value(row['p_margin'])}")
 
 
 def _range(low: object, high: object) -> str:

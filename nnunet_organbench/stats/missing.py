@@ -33,3 +33,8 @@ def quantiles(values: np.ndarray, levels: Sequence[float], axis: int) -> np.ndar
     below = np.take_along_axis(ordered, np.floor(position).astype(int), axis=-1)
     above = np.take_along_axis(ordered, np.ceil(position).astype(int), axis=-1)
     return np.moveaxis(below + (above - below) * (position % 1), -1, 0)
+
+
+def varies(values: np.ndarray) -> np.ndarray:
+    """Say where the values along the first axis are not all the same."""
+    return np.asarray(np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0))

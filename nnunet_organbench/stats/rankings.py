@@ -5,8 +5,8 @@ import pandas as pd
 
 from nnunet_organbench.metrics.catalog import NSD_SWEEP_MM, Metric
 from nnunet_organbench.stats import missing
-from nnunet_organbench.stats.cube import ScoreCube
-from nnunet_organbench.stats.summary import aggregate, ranks
+from nnunet_organbench.stats.cube import ScoreCube, by_case
+from nnunet_organbench.stats.summary import ranks, sign
 
 TIER_STEP = 1.25
 MIN_MODELS = 3  # for a correlation
@@ -35,7 +35,7 @@ def tolerance_means(cube: ScoreCube) -> dict[str, np.ndarray]:
     """Return the mean NSD, shape (models, organs + 1), as scored and at each stored tolerance."""
     columns = {"as scored": "nsd"} | {f"{mm:g} mm": name for name, mm in NSD_SWEEP_MM.items()}
     return {
-        label: aggregate(cube.values(column), cube.folds)
+        label: cube.means(cube.values(column))
         for label, column in columns.items()
         if cube.has(column)
     }
@@ -47,7 +47,7 @@ def missed_rule_means(cube: ScoreCube) -> dict[str, np.ndarray]:
         return {}
     penalties = {"image diagonal": cube.values("diagonal_mm"), "left out": np.array(np.nan)}
     return {
-        label: aggregate(np.where(cube.missed, penalty, cube.values("hd95_mm")), cube.folds)
+        label: cube.means(np.where(cube.missed, penalty, cube.values("hd95_mm")))
         for label, penalty in penalties.items()
     }
 
@@ -62,7 +62,7 @@ def moved(variants: dict[str, np.ndarray], metric: Metric) -> tuple[np.ndarray, 
 
 def organ_volumes(cube: ScoreCube) -> pd.DataFrame:
     """Return the reference's volumes in mL, a column for each organ that has any, largest first."""
-    volumes = np.fmax.reduce(cube.values("reference_ml"), axis=0)
+    volumes = np.fmax.reduce(cube.values("reference_ml"), axis=(0, 1))
     table = pd.DataFrame(np.where(volumes > 0, volumes, np.nan), columns=cube.organs)
     return table[table.median().dropna().sort_values(ascending=False).index]
 
@@ -72,5 +72,5 @@ def worst_cases(cube: ScoreCube, metric: Metric) -> tuple[np.ndarray, np.ndarray
 
     Merit has shape (cases, organs): the mean over models, signed so that lower is worse.
     """
-    values = cube.reference_values(metric.column)
-    return values, missing.mean(values, 0) * (1 if metric.higher_is_better else -1)
+    values = by_case(cube.reference_values(metric.column))
+    return values, missing.mean(values, 0) * sign(metric)

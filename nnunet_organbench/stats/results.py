@@ -3,16 +3,23 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
+from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.bootstrap import Bootstrap
 from nnunet_organbench.stats.cube import OVERALL, ScoreCube
-from nnunet_organbench.stats.pairs import PAIR_COLUMNS, TEST_COLUMNS, all_pairs, published_test
+from nnunet_organbench.stats.design import Design, find_design
+from nnunet_organbench.stats.margins import Margins, margins_for
+from nnunet_organbench.stats.names import find_metric
+from nnunet_organbench.stats.pairs import MAX_ROWS, PAIR_COLUMNS, all_pairs, lists_every_pair
+from nnunet_organbench.stats.published import TEST_COLUMNS, published_test
 from nnunet_organbench.stats.soundness import soundness
 from nnunet_organbench.stats.subgroups import subgroups
 from nnunet_organbench.stats.summary import summarise
-from nnunet_organbench.stats.verdicts import LEADER, verdicts
+from nnunet_organbench.stats.verdicts import verdicts
+from nnunet_organbench.wording import count, listing, span
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +28,8 @@ class Results:
 
     Attributes:
         findings: Signs that the comparison is unsound. Read them before any number.
-        untested: Why `tests` and `pairs` are empty, if they are.
+        beats: For each tested metric, with shape (organs + 1, models, models) in the cube's
+            order: whether the all-pairs test favours the first model over the second.
     """
 
     cases: pd.DataFrame
@@ -31,21 +39,34 @@ class Results:
     verdicts: pd.DataFrame
     subgroups: pd.DataFrame
     findings: tuple[str, ...]
-    untested: str | None
     scores: Scores
     cube: ScoreCube
+    design: Design
+    beats: dict[str, np.ndarray]
+    margins: Margins
     reference_model: str | None
     seed: int
 
     def __repr__(self) -> str:
-        models, cases, organs = self.cube.shape
+        models, cases, organs = self.cube.counts
         return f"Results({models=}, {cases=}, {organs=}, findings={self.findings!r})"
 
     def by_organ(self, metric: str, column: str = "mean") -> pd.DataFrame:
-        """Return a column of `summary` with a row for each organ and a column for each model."""
-        rows = self.summary[self.summary["metric"] == metric]
+        """Return a column of `summary` with a row for each organ and a column for each model.
+
+        The metric goes by its column or its label, such as "hd95_mm" or "HD95".
+        """
+        name = find_metric(metric, self.cube.metrics).column
+        if column not in (columns := list(self.summary.columns[3:])):
+            raise InputError(unknown_choice("column", column, columns))
+        rows = self.summary[self.summary["metric"] == name]
         table = rows.pivot(index="organ", columns="model", values=column)
         return table.loc[[*self.cube.organs, OVERALL], self.ranked_models]
+
+    @property
+    def untested(self) -> str | None:
+        """Why there are no verdicts, if there are none."""
+        return self.design.untested
 
     @property
     def penalty(self) -> str | None:
@@ -54,12 +75,53 @@ class Results:
             return None
         return "A missed organ's HD95 is the image's diagonal, so one miss can dominate a mean."
 
+    @property
+    def tolerance_text(self) -> str:
+        """The NSD tolerance, as in "1 mm" or "2 to 7 mm", or nothing if it is not known."""
+        known = span(mm for each in self.cube.tolerances_mm.values() for mm in each)
+        return known and f"{known} mm"
+
     @cached_property
     def ranked_models(self) -> list[str]:
         """The models, best first on the overall mean of the first headline metric."""
-        first = self.cube.headline[0].column
-        rows = self.summary[(self.summary["metric"] == first) & (self.summary["organ"] == OVERALL)]
-        return list(rows.sort_values(["rank", "model"])["model"])
+        return _ranked(self.summary, self.cube.headline[0].column)
+
+    @cached_property
+    def false_positives(self) -> pd.DataFrame:
+        """For each organ that no reference has, the number of times each model predicted it."""
+        cube = self.cube
+        predicted = (cube.spurious | cube.has_zero_dice()).sum(axis=(1, 2))
+        table = pd.DataFrame(predicted.T, cube.organs, cube.models)[self.ranked_models]
+        return table[~cube.in_reference.any(axis=0) & predicted.any(axis=0)]
+
+    @property
+    def false_positive_note(self) -> str | None:
+        """A sentence for the reader, if a model predicted an organ that no reference has."""
+        if self.false_positives.empty:
+            return None
+        by_model = self.false_positives.sum()
+        who = listing(f"{n} by {model}" for model, n in by_model[by_model > 0].items())
+        return (
+            f"No case's reference has {listing(self.false_positives.index)}. Such an organ is in "
+            "no mean, rank or shortlist. It counts as "
+            f"{count(by_model.sum(), 'false positive')}: {who}."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """Facts that a reader needs: those of the scoring, then those of the statistics."""
+        notes = [*self.scores.notes, *filter(None, [self.false_positive_note])]
+        if not (self.untested or lists_every_pair(self.cube)):
+            notes.append(
+                f"Every pair of models was tested, but pairs.csv would have over {MAX_ROWS:,} "
+                "rows. It lists the pairs with the leader or the reference model."
+            )
+        return notes
+
+
+def _ranked(summary: pd.DataFrame, metric: str) -> list[str]:
+    rows = summary[(summary["metric"] == metric) & (summary["organ"] == OVERALL)]
+    return list(rows.sort_values(["rank", "model"])["model"])
 
 
 def analyse(
@@ -68,39 +130,35 @@ def analyse(
     reference_model: str | None = None,
     case_table: pd.DataFrame | None = None,
     seed: int = 0,
+    margins: Margins | None = None,
 ) -> Results:
-    """Describe the scores and, for several fixed models, test them."""
-    cube = ScoreCube(scores.cases)
-    bootstrap = None if cube.cross_validated else Bootstrap(len(cube.cases), seed)
-    summary = summarise(cube, bootstrap)
+    """Describe the scores and, where the design allows it, test them."""
+    cube = ScoreCube(scores.cases, [metric for metric, _ in margins or {}])
+    margins = margins_for(margins or {}, cube)
+    design = find_design(cube)
+    bootstrap = Bootstrap(cube, design, seed)
+    summary = summarise(cube, design, bootstrap)
     pairs, tests = pd.DataFrame(columns=PAIR_COLUMNS), pd.DataFrame(columns=TEST_COLUMNS)
-    untested = None
-    if len(cube.models) == 1:
-        untested = "There is one model, so there is nothing to test."
-    elif bootstrap is None:
-        untested = (
-            "Cross-validated scores are described and never tested: each fold's cases come from "
-            "a different trained instance, and the instances share training data, so the cases "
-            "are not independent pairs. For a verdict, score the models on a held-out set."
-        )
-    else:
-        pairs = all_pairs(cube, bootstrap)
-    standing = verdicts(summary[summary["metric"].isin([m.column for m in cube.headline])], pairs)
-    if not untested:
-        leaders = standing[(standing["organ"] == OVERALL) & (standing["verdict"] == LEADER)]
-        references = {row.metric: reference_model or row.model for row in leaders.itertuples()}
-        tests = published_test(pairs, references)
+    headline = [metric.column for metric in cube.headline]
+    beats: dict[str, np.ndarray] = {}
+    if not design.untested:
+        references = {metric: reference_model or _ranked(summary, metric)[0] for metric in headline}
+        pairs, beats = all_pairs(cube, design, bootstrap, references)
+        if not design.over_runs:
+            tests = published_test(cube, references, pairs)
     return Results(
         cases=scores.cases,
         summary=summary,
         tests=tests,
         pairs=pairs,
-        verdicts=standing,
+        verdicts=verdicts(summary[summary["metric"].isin(headline)], pairs, margins),
         subgroups=subgroups(cube, case_table),
         findings=(*scores.findings, *soundness(cube)),
-        untested=untested,
         scores=scores,
         cube=cube,
+        design=design,
+        beats=beats,
+        margins=margins,
         reference_model=reference_model,
         seed=seed,
     )

@@ -4,29 +4,30 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnunet_organbench.stats.cube import ScoreCube
+from nnunet_organbench.stats import missing
+from nnunet_organbench.stats.cube import ScoreCube, by_case
 from nnunet_organbench.wording import count, listing
 
 
 def soundness(cube: ScoreCube) -> Iterator[str]:
     """Yield one sentence for each fault found."""
     models, organs = np.array(cube.models), np.array(cube.organs)
-    has_folds = ~np.isnan(cube.folds).all(axis=1)
+    has_folds = ~np.isnan(cube.folds).all(axis=(1, 2))
     if has_folds.any() and not has_folds.all():
         yield (
             f"The scores of {listing(models[has_folds])} are cross-validated and those of "
             f"{listing(models[~has_folds])} are not, so their means are not alike and nothing "
             "is tested."
         )
-    if moved := _varies(cube.folds).sum():
+    if moved := missing.varies(cube.folds).any(axis=0).sum():
         yield f"The models did not use the same folds: they differ for {count(moved, 'case')}."
-    if (mixed := _varies(cube.values("tolerance_mm").reshape(-1, len(organs)))).any():
+    if mixed := [organ for organ, mm in cube.tolerances_mm.items() if len(mm) > 1]:
         yield (
-            f"NSD was measured at more than one tolerance for {listing(organs[mixed])}, "
+            f"NSD was measured at more than one tolerance for {listing(mixed)}, "
             "so those scores cannot be compared."
         )
     for metric in cube.headline:
-        scored = ~np.isnan(cube.reference_values(metric.column))
+        scored = ~np.isnan(by_case(cube.reference_values(metric.column)))
         gaps = scored.any(axis=0) & ~scored
         if gaps.any():
             named = listing(_gaps(cube, gaps, model) for model in np.flatnonzero(gaps.any((1, 2))))
@@ -35,16 +36,13 @@ def soundness(cube: ScoreCube) -> Iterator[str]:
                 "An empty score is in no mean and no pair, which flatters a model that missed "
                 "the organ."
             )
-        has_mean = ~np.isnan(cube.values(metric.column)).all(axis=1)
+        has_mean = ~np.isnan(cube.values(metric.column)).all(axis=(1, 2))
         if (uneven := has_mean.any(axis=0) & ~has_mean.all(axis=0)).any():
             yield (
                 f"Only some models have a mean {metric.label} for {listing(organs[uneven])}, so "
-                "their overall means are over different organs."
+                "their overall means are over different organs. Two such models get no overall "
+                "verdict."
             )
-
-
-def _varies(values: np.ndarray) -> np.ndarray:
-    return np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)
 
 
 def _gaps(cube: ScoreCube, gaps: np.ndarray, model: np.integer) -> str:

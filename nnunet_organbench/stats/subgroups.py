@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.stats import missing
-from nnunet_organbench.stats.cube import OVERALL, ScoreCube
-from nnunet_organbench.stats.summary import aggregate, with_overall
+from nnunet_organbench.stats.cube import OVERALL, ScoreCube, by_case, with_overall
 
 MAX_LEVELS = 6
 NOT_GIVEN = "(not given)"
@@ -23,8 +22,8 @@ def subgroups(cube: ScoreCube, case_table: pd.DataFrame | None) -> pd.DataFrame:
     for variable, column in case_table.reindex(cube.cases).items():
         for level, chosen in _levels(column).items():
             for metric, scores in values.items():
-                mean = aggregate(scores[:, chosen], cube.folds[:, chosen])
-                n = missing.count(with_overall(scores[:, chosen]), 1)
+                mean = cube.means(np.where(chosen[:, None], scores, np.nan))
+                n = missing.count(with_overall(by_case(scores)[:, chosen]), 1)
                 part = pd.DataFrame({"mean": mean.ravel(), "n": n.ravel()}, index).reset_index()
                 parts.append(part.assign(variable=variable, level=level, metric=metric))
     return pd.concat(parts, ignore_index=True)[COLUMNS] if parts else pd.DataFrame(columns=COLUMNS)

@@ -1,6 +1,4 @@
-"""SciPy's signed-rank test on many samples at once, and statsmodels' Holm correction."""
-
-import gc
+"""SciPy's signed-rank test on many samples at once, and Holm's correction."""
 
 import numpy as np
 
@@ -56,17 +54,11 @@ def _p_by_sign_flips(differences: np.ndarray) -> np.ndarray:
 
 def holm(families: np.ndarray) -> np.ndarray:
     """Holm-correct each row of p-values as one family. NaN is no test."""
-    from statsmodels.stats.multitest import multipletests
-
-    corrected = families.copy()
-    gc.freeze()  # statsmodels collects garbage on every call, which would take nearly all the time
-    try:
-        for family in corrected:
-            if (tested := ~np.isnan(family)).any():
-                family[tested] = multipletests(family[tested], method="holm")[1]
-    finally:
-        gc.unfreeze()
-    return corrected
+    # statsmodels takes one family at a time, and collects garbage after each.
+    order = np.argsort(families, axis=-1)  # NaN sorts last
+    remaining = missing.count(families, -1)[..., None] - np.arange(families.shape[-1])
+    stepped = np.maximum.accumulate(np.take_along_axis(families, order, -1) * remaining, axis=-1)
+    return np.take_along_axis(np.minimum(stepped, 1), np.argsort(order, axis=-1), -1)
 
 
 def band(p: float) -> str:

@@ -16,6 +16,7 @@ from nnunet_organbench.files import read_json
 from nnunet_organbench.planning.overrides import stored_overrides
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Scores
+from nnunet_organbench.stats.cohorts import BY_PROTOCOL
 from nnunet_organbench.study.fairness import unfair_differences
 from nnunet_organbench.study.schedule import (
     cohort_steps,
@@ -71,9 +72,10 @@ def report_study(study: Study) -> dict[str, Results]:
             reference_model=labels.get(study.settings.scoring.reference_model or ""),
             case_table=_subgroups(study) if predicted else None,
             costs=study.settings.scoring.costs or _costs(trained, study.folds[0]),
+            margin=study.settings.scoring.margin,
         )
         report_step(study).after()
-    return results
+    return dict(results)
 
 
 def _cross_validation(study: Study, models: Sequence[Model]) -> Scores:
@@ -112,7 +114,8 @@ def _external(study: Study, models: Sequence[Model]) -> Scores:
             f"{study.cohort.name}/{MANIFEST}. A kidney includes its cysts. TotalSegmentator has no "
             "uterus, so prostate_uterus is the prostate only, and is not labelled at all in v1."
         )
-    return replace(scores, notes=(*notes, *scores.notes))
+    settings = {**scores.settings, BY_PROTOCOL: ["spurious"]}
+    return replace(scores, settings=settings, notes=(*notes, *scores.notes))
 
 
 def _scoring(study: Study, cohort: str) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -5,8 +7,14 @@ from statsmodels.stats.multitest import multipletests
 
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.results import analyse
-from nnunet_organbench.stats.wilcoxon import band, fewest_cases, p_greater
+from nnunet_organbench.stats.wilcoxon import band, fewest_cases, holm, p_greater
 from tests.stats.synthetic import synthetic_cases
+
+
+@pytest.fixture(autouse=True)
+def no_garbage_collection(monkeypatch):
+    """statsmodels collects garbage on every call, which would take nearly all the time."""
+    monkeypatch.setattr("gc.collect", lambda: 0)
 
 
 def scipy_p(differences, alternative):
@@ -44,7 +52,7 @@ def paired(cases, metric, organ, first, second):
 
 
 @pytest.mark.parametrize(("n", "steps"), [(25, 2**30), (25, 128), (60, 128)])
-def test_both_tests_equal_scipy_and_statsmodels(n, steps):
+def test_the_published_test_equals_scipy_and_statsmodels(n, steps):
     cases = synthetic_cases(3, n, 4, gap=3, seed=n)
     metrics = ["dice", "hd95_mm", "nsd"]
     cases[metrics] = (cases[metrics] * steps).round() / steps  # ties that no order of sums breaks
@@ -52,8 +60,6 @@ def test_both_tests_equal_scipy_and_statsmodels(n, steps):
     rare = (cases["organ"] == "gallbladder") & (cases["case"] > "case_0003")
     cases.loc[rare, "status"] = "spurious"  # scored, but in no pair
     cases.loc[cases.index[1], metrics] = np.nan
-    models = ["Model A", "Model B", "Model C"]
-    pairs = [(a, b) for a in models for b in models if a < b]
 
     results = analyse(Scores(cases))
 
@@ -71,10 +77,35 @@ def test_both_tests_equal_scipy_and_statsmodels(n, steps):
         assert list(rows["n"]) == [len(sample) for sample in samples]
         assert list(rows["win_rate"]) == pytest.approx([(s > 0).mean() for s in samples])
         assert list(rows["median_difference"]) == pytest.approx([np.median(s) for s in samples])
-    for (metric, organ), rows in results.pairs.groupby(["metric", "organ"]):
-        p = [scipy_p(paired(cases, metric, organ, *pair), "two-sided") for pair in pairs]
+
+
+@pytest.mark.parametrize(("n", "steps"), [(8, 128), (25, 2**30), (60, 128)])
+def test_the_all_pairs_test_equals_scipy_and_statsmodels(n, steps):
+    cases = synthetic_cases(3, n, 4, gap=3, seed=n).query("status != 'spurious'")
+    cases = cases.assign(dice=(cases["dice"] * steps).round() / steps)
+    wide = cases.pivot(index="case", columns=["model", "organ"], values="dice")
+    pairs = [(a, b) for a, b in combinations(wide.columns.levels[0], 2)]
+
+    results = analyse(Scores(cases))
+
+    for organ, rows in results.pairs.query("metric == 'dice'").groupby("organ"):
+        gaps = [wide[a] - wide[b] for a, b in pairs]
+        if organ == "overall":  # a case counts on an organ as it does in that organ's mean
+            samples = [(gap / gap.count()).sum(axis=1, min_count=1).round(13) for gap in gaps]
+        else:
+            samples = [gap[organ] for gap in gaps]
+        p = [scipy_p(sample.dropna().to_numpy(), "two-sided") for sample in samples]
         actual = rows.set_index(["reference", "challenger"]).loc[pairs, "p_all_pairs"]
         assert list(actual) == pytest.approx(multipletests(p, method="holm")[1])
+
+
+def test_holm_equals_statsmodels_on_each_row():
+    families = np.random.default_rng(0).random((6, 9)).round(1) ** 4
+    families[np.tril_indices(6, 2)] = np.nan
+    for ours, family in zip(holm(families), families, strict=True):
+        tested = ~np.isnan(family)
+        assert ours[tested] == pytest.approx(multipletests(family[tested], method="holm")[1])
+        assert np.isnan(ours[~tested]).all()
 
 
 def test_a_named_reference_is_used_on_every_metric():

@@ -1,7 +1,6 @@
-"use strict";
-
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const listing = (names) => new Intl.ListFormat("en-GB").format(names);
+const brief = (names) => listing(names.length > 6 ? [...names.slice(0, 5), `${names.length - 5} more`] : names);
 
 /** One row for each model on the ticked organs, best first. The verdicts come from the data. */
 function standings(data, task, organs) {
@@ -10,40 +9,59 @@ function standings(data, task, organs) {
     const means = organs.map((o) => metric.mean[o][m]);
     const value = task.id === "surgery" ? Math.max(...means) : sum(means) / means.length;
     const missed = organs.map((o) => metric.missed[o][m]);
+    const objections = new Map();
+    for (const o of organs) {
+      const why = metric.objection[o][m];
+      if (why) objections.set(why, [...(objections.get(why) ?? []), data.organs[o]]);
+    }
     return {
       name,
       value: means.includes(null) ? null : value,
       missed: missed.includes(null) ? "–" : sum(missed),
-      behind: organs.filter((o) => metric.behind[o][m]).map((o) => data.organs[o]),
+      objections: [...objections].map(([why, names]) => `${why}: ${brief(names)}`).join("; "),
       cost: data.cost?.values[m],
     };
   });
-  const place = (row) => (row.value === null ? Number.MAX_VALUE : metric.sign * row.value);
+  const place = (row) => (row.value === null ? Number.MAX_VALUE : -metric.sign * row.value);
   return rows.sort((a, b) => place(a) - place(b));
 }
 
-function advice(data, task, rows) {
+function advice(data, task, organs, rows) {
+  const metric = data.metrics[task.metric];
+  const named = (test) => organs.filter(test).map((o) => data.organs[o]);
+  const lacking = named((o) => metric.mean[o].every((mean) => mean === null));
+  if (lacking.length) {
+    return `No shortlist: no model has ${metric.label} scores for ${brief(lacking)}. Untick that, or choose another task.`;
+  }
   const scored = rows.filter((row) => row.value !== null);
-  const label = data.metrics[task.metric].label;
-  if (!scored.length) return `No model has a ${label} score on every ticked organ.`;
-  if (!data.tested) {
-    const best = scored.filter((row) => row.value === scored[0].value).map((row) => row.name);
-    return `Best ${label} on these organs: ${listing(best)}. These scores are not tested, so this is no verdict.`;
+  if (!scored.length) return `No shortlist: no model has ${metric.label} scores for every ticked organ.`;
+  if (!data.test) {
+    const best = scored.filter((row) => Math.abs(row.value - scored[0].value) < 1e-12).map((row) => row.name);
+    return `Best ${metric.label} on these organs: ${listing(best)}. These scores are not tested, so this is no verdict.`;
   }
-  const shortlist = scored.filter((row) => !row.behind.length);
+  const shortlist = rows.filter((row) => !row.objections);
   if (!shortlist.length) {
-    return "Every model is behind the leader on a ticked organ. Weigh the organs, or use a model for each.";
+    return "No shortlist: every model falls short on a ticked organ. Weigh the organs, or use a model for each.";
   }
-  let text = `Shortlist: ${listing(shortlist.map((row) => row.name))}. The test puts `;
-  text += shortlist.length > 1
-    ? `none of them behind the ${label} leader on a ticked organ, which does not make them equal.`
-    : `it behind the ${label} leader on no ticked organ.`;
-  if (task.id === "volumetry" && shortlist.length > 1) {
+  const sentences = [`Shortlist: ${listing(shortlist.map((row) => row.name))}.`];
+  const [withMargin, without] = [named((o) => metric.margin[o]), named((o) => !metric.margin[o])];
+  const several = shortlist.length > 1;
+  if (withMargin.length) {
+    sentences.push(`On ${brief(withMargin)}, ${several ? "each" : "it"} leads on ${metric.label} or is shown to be within the margin.`);
+  }
+  if (without.length) {
+    const whom = several ? "them" : "it";
+    const caveat = several ? ", which does not make them equal" : "";
+    sentences.push(`On ${brief(without)}, the ${data.test} does not put ${whom} behind the ${metric.label} leader${caveat}.`);
+  }
+  const few = named((o) => metric.few[o]);
+  if (few.length) sentences.push(`There are too few cases to separate any models on ${brief(few)}.`);
+  if (task.id === "volumetry" && several) {
     const least = Math.min(...shortlist.map((row) => row.cost));
     const cheapest = shortlist.filter((row) => row.cost === least).map((row) => row.name);
-    text += data.cost ? ` Cheapest: ${listing(cheapest)}.` : " No cost is known for every model.";
+    sentences.push(data.cost ? `Cheapest: ${listing(cheapest)}.` : "To name the cheapest, give every model's cost with --costs.");
   }
-  return text;
+  return sentences.join(" ");
 }
 
 function fill(table, data, task, rows) {
@@ -51,10 +69,10 @@ function fill(table, data, task, rows) {
   const title = `${task.id === "surgery" ? "Worst organ's mean" : "Mean"} ${metric.label}`;
   const columns = [
     ["Model", (row) => row.name, "label"],
-    [metric.unit ? `${title} (${metric.unit})` : title, (row) => row.value?.toFixed(metric.unit ? 2 : 3) ?? "–"],
+    [metric.unit ? `${title} (${metric.unit})` : title, (row) => row.value?.toFixed(metric.digits) ?? "–"],
     ["Missed organs", (row) => row.missed],
     data.cost && [`Cost (${data.cost.unit})`, (row) => row.cost.toLocaleString("en", { maximumSignificantDigits: 3 })],
-    data.tested && ["Behind the leader on", (row) => listing(row.behind) || "–", "label wide"],
+    data.test && ["Off the shortlist because", (row) => row.objections || "–", "wide"],
   ].filter(Boolean);
   const add = (line, tag, textContent, className = "") =>
     line.append(Object.assign(document.createElement(tag), { textContent, className }));
@@ -63,33 +81,47 @@ function fill(table, data, task, rows) {
   const body = table.createTBody();
   for (const row of rows) {
     const line = body.insertRow();
-    line.classList.toggle("strong", data.tested && row.value !== null && !row.behind.length);
+    line.classList.toggle("strong", Boolean(data.test) && !row.objections);
     for (const [, read, style] of columns) add(line, "td", read(row), style);
   }
 }
 
-for (const section of document.querySelectorAll(".chooser")) {
+/** A table as CSV, with an apostrophe before any text that starts like a formula. */
+function csv(table) {
+  const quoted = (cell) => `"${cell.textContent.replace(/^\s*[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
+  return [...table.rows].map((row) => `${[...row.cells].map(quoted)}\n`).join("");
+}
+
+for (const section of all(".chooser")) {
   const data = JSON.parse(section.querySelector("script").textContent);
   const form = section.querySelector("form");
   const table = section.querySelector("table");
+  const boxes = all("[name=organ]", form);
   const update = () => {
-    const chosen = new FormData(form);
-    const task = data.tasks.find((each) => each.id === chosen.get("task"));
-    const means = data.metrics[task.metric].mean;
-    const organs = chosen.getAll("organ").map(Number).filter((o) => means[o].some((v) => v !== null));
+    const task = data.tasks.find((each) => each.id === form.elements.task.value);
+    const organs = boxes.flatMap((box, o) => (box.checked ? [o] : []));
+    const names = organs.map((o) => data.organs[o]);
     const rows = standings(data, task, organs);
+    memory.write(section.id, { task: task.id, organs: names });
     table.replaceChildren();
     if (organs.length) fill(table, data, task, rows);
-    section.querySelector(".advice").textContent = organs.length
-      ? advice(data, task, rows)
-      : "Tick at least one organ that has scores.";
+    section.querySelector(".saves").hidden = !organs.length;
+    section.querySelector(".chosen").textContent = `${task.label}. Ticked: ${listing(names) || "none"}.`;
+    section.querySelector(".advice").textContent = organs.length ? advice(data, task, organs, rows) : "Tick at least one organ.";
   };
   form.addEventListener("change", update);
-  for (const button of form.querySelectorAll("button")) {
+  for (const button of all("button", form)) {
     button.addEventListener("click", () => {
-      for (const box of form.querySelectorAll("[name=organ]")) box.checked = button.value === "all";
+      const ticks = button.value === "all";
+      for (const box of boxes) if (!(ticks && box.closest(".out"))) box.checked = ticks;
       update();
     });
   }
-  addEventListener("pageshow", update);
+  section.querySelector(".saves button").addEventListener("click", () => {
+    download("shortlist.csv", URL.createObjectURL(new Blob([csv(table)])));
+  });
+  const earlier = memory.read(section.id);
+  if (data.tasks.some((task) => task.id === earlier?.task && !task.needs)) form.elements.task.value = earlier.task;
+  boxes.forEach((box, o) => (box.checked = Boolean(earlier?.organs.includes(data.organs[o]))));
+  update();
 }
