@@ -1,6 +1,7 @@
 """Time `organbench compare`, from a synthetic cases.csv to the finished report.
 
 Run from the repository's root: python -m benchmarks.report
+With --verdicts, print instead how often the test over folds is wrong, and how often it finds a gap.
 """
 
 import resource
@@ -10,6 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
+from tests.stats.simulation import separated, simulate
 from tests.stats.synthetic import synthetic_cases
 
 
@@ -30,7 +34,26 @@ def measure(models: int, cases: int, organs: int, *options: str) -> None:
     )
 
 
+def verdicts(models: int) -> None:
+    """Print the shares of 4000 simulated studies with a false verdict, and with a gap found."""
+
+    def studies(**noise: object) -> np.ndarray:
+        batches = (simulate(models, 1000, seed=100 + batch, **noise) for batch in range(4))
+        return np.vstack([separated(dice) for dice in batches])
+
+    unequal = np.where(np.arange(models) < min(2, models - 1), 3, 1)
+    false = [
+        studies(**noise).any(axis=1).mean() for noise in ({"run_sd": 0}, {}, {"scale": unequal})
+    ]
+    found = studies(gap=0.015)[:, : models - 1].mean()
+    print(f"{models} models: false {', '.join(f'{x:.1%}' for x in false)}; found {found:.0%}")
+
+
 if __name__ == "__main__":
-    for size in ((2, 12, 5), (10, 300, 15), (10, 3000, 15)):
-        measure(*size, "--no-report")
-        measure(*size)
+    if "--verdicts" in sys.argv:
+        for count in (2, 3, 10):
+            verdicts(count)
+    else:
+        for size in ((2, 12, 5), (10, 300, 15), (19, 100, 100), (10, 3000, 15)):
+            measure(*size, "--no-report")
+            measure(*size)

@@ -101,19 +101,15 @@ def test_the_label_and_tolerance_files(tmp_path):
     assert dict(zip(table.organ, table.tolerance_mm, strict=True)) == {"liver": 5, "kidney": 2}
 
 
-def test_the_commands_and_python_for_comparing(tmp_path, monkeypatch):
+def test_the_margins_and_the_python_for_the_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("results").mkdir()
-    for file in ("results/cases", "other_model", "unet", "swin", "cv", "external"):
-        cases = synthetic_cases([file], 6, ["pancreas"], folds=2 * (file == "cv"))
+    for file in ("unet", "swin"):
+        cases = synthetic_cases([file], 6, ["pancreas"])
         cases.to_csv(f"{file}.csv", index=False)
 
-    for line in manual.commands("docs/report.md"):
-        manual.run(f"{line} --no-report")
-    assert {path.parent.name for path in tmp_path.glob("comparison/*/summary.csv")} == {
-        "cross-validation",
-        "external",
-    }
+    (line,) = manual.commands("docs/statistics.md")
+    manual.run(f"{line} -o margins --no-report")
+    assert set(pd.read_csv("margins/verdicts.csv")["margin"].dropna()) == {0.01, 0.03, 2}
     results = manual.run_python("docs/report.md")["results"]
     assert set(results.by_organ("dice")) == {"unet", "swin"}
-    assert Path("comparison/report.html").is_file()
+    assert Path("comparison/report.html").is_file() and Path("gaps.pdf").is_file()

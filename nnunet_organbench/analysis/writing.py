@@ -16,7 +16,7 @@ from nnunet_organbench.analysis.folder import PROVENANCE, OutputFolder, provenan
 from nnunet_organbench.analysis.report_files import REPORT, report_files
 from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.files import PathLike
+from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.sheets import csv_bytes, name_key
 from nnunet_organbench.metrics.catalog import METRICS
 from nnunet_organbench.progress import progress
@@ -67,7 +67,7 @@ def check_options(
         check_margins(margins, organs, METRICS.values())
     if out is None:
         return
-    path = Path(out).expanduser()
+    path = user_path(out)
     existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     if existing.is_dir() and not os.access(existing, os.W_OK):
         raise InputError(f"{existing} is not writable. Choose another output folder.")
@@ -132,7 +132,7 @@ def write_cohorts(
     if out is None:
         return results
 
-    path = Path(out).expanduser()
+    path = user_path(out)
     own_files = {name: _table_files(each) for name, each in results.items()}
     record = _run_record(reference_model, case_table, cost_table, seed)
     records = {name: _cohort_record(each) for name, each in results.items()}
@@ -147,7 +147,7 @@ def write_cohorts(
         files |= {prefixes[name] + file: content for file, content in own.items()}
     record |= records[_ONLY] if _ONLY in results else {"cohorts": prefixes}
     inputs = [case_table, costs, *(t for s in cohorts.values() for t in s.inputs.get("tables", ()))]
-    read = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
+    read = [user_path(each) for each in inputs if isinstance(each, str | os.PathLike)]
     OutputFolder(path).write(files, record, read)
     return results
 
@@ -175,9 +175,9 @@ def _read_options(
     if reference_model is not None and models is not None and reference_model not in models:
         raise InputError(unknown_choice("reference model", reference_model, models))
     if costs is not None:
-        source = costs if isinstance(costs, pd.DataFrame) else Path(costs).expanduser()
+        source = costs if isinstance(costs, pd.DataFrame) else user_path(costs)
         costs = read_costs(source, models)
-    return read_case_table(Path(case_table).expanduser(), cases) if case_table else None, costs
+    return read_case_table(user_path(case_table), cases) if case_table else None, costs
 
 
 def _prefixes(cohorts: Collection[str]) -> dict[str, str]:
@@ -203,7 +203,7 @@ def _run_record(
             "seed": seed,
             "bootstrap_replicates": REPLICATES,
             "failure_dice": FAILURE_DICE,
-            "case_table": case_table and str(Path(case_table).expanduser().resolve()),
+            "case_table": case_table and str(user_path(case_table).resolve()),
             "costs": None if costs is None else {m: dict(c.dropna()) for m, c in costs.iterrows()},
         },
     }

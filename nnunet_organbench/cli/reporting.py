@@ -83,7 +83,7 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
     cube = results.cube
     counts = ", ".join(map(count, cube.counts, ("model", "case", "organ")))
     kind = " (cross-validated)" if cube.cross_validated else ""
-    for line in results.scores.inputs.get("reading", ()):
+    for line in results.scores.reading:
         console.print(f"Read: {line}", soft_wrap=True)
     console.print(f"{title}{': ' if title else ''}{counts}{kind}", style="bold")
     if len(cube.models) == 1:

@@ -33,7 +33,7 @@ def methods(results: Results) -> Iterator[str]:
             "finest voxel edge, so NSD there measures only exact overlap of the surfaces."
         )
     yield from results.notes
-    yield from (f"Read: {line}" for line in results.scores.inputs.get("reading", ()))
+    yield from (f"Read: {line}" for line in results.scores.reading)
 
 
 def _cohort(results: Results) -> Iterator[str]:
