@@ -1,14 +1,14 @@
 """The optional tables about cases (subgroups) and about models (costs)."""
 
-import re
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.cells import is_empty, typed_number
+from nnunet_organbench.io.readers.formats import volume_name
 from nnunet_organbench.io.sheets import (
     Sheet,
     name_key,
@@ -22,7 +22,6 @@ LOOSE_CASE_HEADERS = (
     "name",
 )
 MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture", "experiment")
-_ENDING = re.compile(r"(?i)(?<=[^/\\])\.(nii\.gz|nii|nrrd|nhdr|mha|mhd|hdr|img)$")
 _COSTS = {
     "parameters": ("params",),
     "gflops": (),
@@ -34,11 +33,12 @@ _COSTS = {
 
 def case_names(texts: pd.Series) -> pd.Series:
     """Return the cases' names. Of a file, that is its name without the ending or the folder."""
-    names = {text: _ENDING.sub("", text) for text in texts.unique()}
-    short = {text: re.split(r"[/\\]", name)[-1] for text, name in names.items() if name != text}
-    if len({*short.values()}) == len({names[text] for text in short}):  # unlike s01/seg, s02/seg
-        names |= short
-    return texts.map(names) if short else texts
+    files = {text: PureWindowsPath(text) for text in texts.unique() if "." in text}
+    names = {text: name for text, file in files.items() if (name := volume_name(Path(file.name)))}
+    if len({*names.values()}) < len({(files[text].parent, name) for text, name in names.items()}):
+        # Only the folders tell s01/seg.nii.gz from s02/seg.nii.gz.
+        names = {text: text.removesuffix(files[text].name) + names[text] for text in names}
+    return texts.map(names).fillna(texts) if names else texts
 
 
 def loosely(name: str) -> str:

@@ -159,7 +159,9 @@ def test_fold_all_is_known_through_links_and_under_another_name():
     Path("unet").symlink_to("M/fold_all/validation")
     Path("swin.json").symlink_to("M/fold_all/validation/summary.json")
     moved = summary("final", "ab", made_in="M/fold_all/validation")
-    for each in ("M", "unet", "swin.json", moved, summary("N/fold_all_v2/validation_raw", "a")):
+    Path("M/fold_all/validation/dice.csv").write_text("case,liver\na,0.9\n")
+    aside = summary("N/fold_all_v2/validation_raw", "a")
+    for each in ("M", "unet", "swin.json", moved, aside, "unet/dice.csv"):
         assert "fold_all" in findings(each)
     assert set(folds(["unet", "swin.json", moved])) == {"unet", "swin", "final"}
 
@@ -191,7 +193,8 @@ def test_ensembles_and_pooled_results_stay_cross_validated():
     pooled = summary("D/unet/crossval_results_folds_0_1", "abc")
     moved = summary("best", "abc", made_in=f"D/ensembles/{name}")
 
-    assert all(folds([after, pooled]).values())
+    assert folds(sorted(Path("D").iterdir())) == {m: [0, 0, 1] for m in (name, "unet", "swin")}
+    assert folds([after, pooled]) == {name: [0, 0, 1], "unet": [0, 0, 1]}
     assert folds(moved) == {"best": [-1] * 3}
 
 

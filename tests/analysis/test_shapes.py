@@ -120,7 +120,8 @@ LAYOUTS = {
         Path(write(f"{m}/{v}.csv", r)).parent for m, v, r in each_wide(t)
     },
     "model_metric.csv, with means": lambda t: [
-        write(f"{m}_{v}_per_case.csv", r.assign(mean=0.5, remark="ok")) for m, v, r in each_wide(t)
+        write(f"{m}_{v}_per_case.csv", r.assign(mean=0.5, remark="ok", run_time=3))
+        for m, v, r in each_wide(t)
     ],
     "cases in pandas' index": lambda t: [
         write(f"{m}/{v}.csv", r.set_index(r.pop("case").to_numpy()), index=True)
@@ -131,6 +132,7 @@ LAYOUTS = {
     ],
     "Dice_liver": lambda t: write("all.csv", paired(t, "{}_{}")),
     "liver Dice": lambda t: write("all.csv", paired(t, "{1} {0}").assign(**{"mean DSC": 0.5})),
+    "test_dice": lambda t: write("all.csv", t.set_index(KEYS).add_prefix("test_"), index=True),
     "metric and value": lambda t: write("all.csv", melted(t)),
     "metric, and a column for each organ": lambda t: write(
         "all.csv", melted(t).pivot(index=[*KEYS[:2], "metric"], columns="organ", values="value"),
@@ -262,6 +264,7 @@ def test_seeds_keep_runs_apart():
         ({"a.csv": "case,dice\nc1,0.5\nc2,0.6\nc3,0.9\nMittelwert,0.667\n"}, "be a summary"),
         ({"a.csv": "case,dice\nc1,0.5\n", "b.csv": "case,hd95\nc1,5\n"}, "no metric in common"),
         ({"a.csv": "case,part,dice\nc1,x,0.5\nc1,y,0.5\n"}, "(?s)duplicate.*not used: part"),
+        ({"dice.csv": "case,organ,a,b\nc1,x,0.5,0.5\n,liver,0.5,0.6\n"}, "line 3: case is ''"),
         ({"a.tsv": "subject_name\tliver-sq\nc1\t0.5\n"}, "global_metrics"),
         ({"a.xlsx": "case,dice\nc1,0.5\n"}, "cannot be read as a workbook"),
         ({"a.jsonl": "[" * 100_000}, "one JSON object on each line"),

@@ -42,7 +42,10 @@ _BESIDE_SUMMARY = re.compile(
 )
 # These sum up only beside a mean or the like: a patient may be called Max.
 LESSER_SUMMARY = re.compile(r"(?i)min(imum)?|max(imum)?|count|n|q[123]|\d+ ?%")
-_NO_ORGAN = re.compile(r"(?i)loss|error|rank|diff(erence)?|delta|index|unnamed: \d+|column \d+")
+_NO_ORGAN = re.compile(
+    r"(?i)loss|error|rank|diff(erence)?|delta|index|unnamed: \d+|column \d+|age|epoch|slices"
+    r"|(.*[\W_]|run)?(time|seconds|volume|spacing)([\W_].*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ def is_summary(name: str) -> bool:
 
 
 def is_derived(subject: str) -> bool:
-    """Whether a column is computed from others, or numbers the rows."""
+    """Whether a column is computed from others, or is a fact about the case such as its age."""
     words = [word.lower() for word in _WORD.findall(subject)]
     whole = _NO_ORGAN.fullmatch(subject) or LESSER_SUMMARY.fullmatch(subject)
     return bool(whole or is_summary(subject) or {"sd", "std", "stdev"}.intersection(words))

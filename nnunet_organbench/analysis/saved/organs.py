@@ -4,7 +4,7 @@ import re
 
 from nnunet_organbench.analysis.saved.part import Part, each_distinct
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.io.labels import LabelSet, is_known_organ, organ_key
+from nnunet_organbench.io.labels import LabelSet, is_background, is_known_organ, organ_key
 from nnunet_organbench.wording import listing
 
 _IDS = re.compile(
@@ -28,7 +28,9 @@ def name_organs(part: Part, given: LabelSet | None, own: LabelSet | None = None)
     ids = {name: each for name in part.table["organ"].unique() if (each := ids_of(name))}
     if "class0" in ids:
         ids = _monai_ids(part, ids, given)
-    names, asked = (_by_ids(labels) for labels in (own or given, given))
+    labels = own or given
+    names, asked = _by_ids(labels), _by_ids(given)
+    unnamed = {(label,) for label in (0, *(labels.background if labels else ()))}
     named = {name: names[each] for name, each in ids.items() if each in names}
     if own and given:
         for name, organ in named.items():
@@ -37,12 +39,12 @@ def name_organs(part: Part, given: LabelSet | None, own: LabelSet | None = None)
                     f"{part.source}: {name} is {organ} in {own.name}, which came with the scores, "
                     f"but {other} in {given.name}. Leave out --labels, or fix that file."
                 )
-    elif given and (lacking := [n for n in ids if n not in named and ids[n] != (0,)]):
+    elif given and (lacking := [n for n in ids if n not in named and ids[n] not in unnamed]):
         raise InputError(
             f"{part.source} has scores for {listing(lacking)}, which {given.name} does not name. "
             "Give --labels the label set that these scores were made with."
         )
-    named |= {name: "background" for name, each in ids.items() if each == (0,)}
+    named |= {name: "background" for name, each in ids.items() if each in unnamed}
     if named:
         part.table["organ"] = each_distinct(part.table["organ"], lambda n: named.get(n, n))
 
@@ -50,7 +52,7 @@ def name_organs(part: Part, given: LabelSet | None, own: LabelSet | None = None)
 def drop_background(part: Part) -> None:
     """Leave out the background, whose Dice near 1 would lift every mean."""
     organs = part.table["organ"]
-    rows = organs.isin([name for name in organs.unique() if name.lower() in ("background", "bg")])
+    rows = organs.isin(list(filter(is_background, organs.unique())))
     if rows.all():
         raise InputError(f"{part.source} has scores for the background only. Name the organs.")
     if rows.any():

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-UNKNOWN_FOLD = -1
 RULES = ("convention", "missed", "spurious")
 STATUSES = ("found", "missed", "spurious", "absent")
 # The sizes of the two masks, in any unit. They tell the status, and are then dropped.
@@ -40,11 +39,6 @@ def each_distinct(names: pd.Series, change: Callable[[str], Any]) -> pd.Series:
     """Map a long column of few names."""
     changed = {name: change(name) for name in names.unique()}
     return names if all(old is new for old, new in changed.items()) else names.map(changed)
-
-
-def trained_on_its_cases(source: str) -> str:
-    """Word the finding for nnU-Net's fold_all."""
-    return f"{source} is from fold_all, which is scored on the cases that it was trained on."
 
 
 def rules_of(record: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Collection
 from pathlib import Path
 
 from nnunet_organbench.analysis.saved.headers import Meaning, meaning
@@ -67,19 +65,6 @@ class Place:
         """Return the parts of the path that may name the model."""
         folders = [folder for folder in self._folders if _particular(folder)]
         return (*folders, *filter(None, map(_particular, self._names[: 1 + with_sheet])))
-
-
-def name_places(places: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
-    """Name each model after the last part of its path that tells it from the others."""
-    paths = {place: place for place in places}
-    while len(paths) > 1 and len({path[-1:] for path in paths.values()}) == 1:
-        paths = {place: path[:-1] for place, path in paths.items()}
-    depths = range(1, max(map(len, paths.values()), default=0) + 1)
-    ends = Counter(end for path in paths.values() for end in {path[-depth:] for depth in depths})
-    return {
-        place: "/".join(next((path[-n:] for n in depths if ends[path[-n:]] == 1), path)) or "model"
-        for place, path in paths.items()
-    }
 
 
 def _particular(name: str) -> str:

@@ -1,11 +1,8 @@
-"""Which of a table's columns hold scores, and turning them into one row for each organ."""
+"""Finding a table's header, and which of its columns hold which scores."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-
-import numpy as np
-import pandas as pd
 
 from nnunet_organbench.analysis.saved.headers import (
     Meaning,
@@ -46,6 +43,7 @@ KEY_COLUMNS = {
     "metric": ("metric_name", "measure"),
 }
 _NUMBER = re.compile(r"[\d.,]+")
+_FILLER = re.compile(r"val|validation|test|eval|score|value|3d|per.case")
 _VALUE = ("value", "score", "metricvalue", "result")
 
 
@@ -96,12 +94,14 @@ def _fit(row: list[str]) -> int:
     names = name_columns([cell for cell in row if not _NUMBER.fullmatch(cell)], KEY_COLUMNS)
     if "case" not in names and (not row or column_key(row[0]) not in ("", "label", "unnamed0")):
         return 0
-    scored = "metric" in names or any(
+    scored = {"metric", "organ"}.intersection(names) or any(
         meaning(name).measure or is_organ(name, None) for name in names[:200]
     )
     if "case" in names:
-        return 4 if scored else 2 if len(row) > 1 else 0
-    return 3 if scored else int(len(row) > 1 and all(row[1:]) and not row[0])
+        return 4 if scored else 3 if len(row) > 1 else 0
+    if any(re.fullmatch(r"\d*[.,]\d+", cell) for cell in row):
+        return 0
+    return 2 if scored else int(len(row) > 1 and all(row[1:]) and not row[0])
 
 
 def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
@@ -153,6 +153,9 @@ def _metric_columns(
     meanings: Mapping[str, Meaning], across: str, labels: LabelSet | None
 ) -> dict[str, Meaning]:
     """Choose between columns such as "Dice" and columns such as "Dice_liver"."""
+    subjects = {each.subject.lower() for each in meanings.values() if _is_metric(each.measure)}
+    if len(subjects) == 1 and _FILLER.fullmatch(min(subjects)):  # val_dice and val_hd95
+        meanings = {column: replace(each, subject="") for column, each in meanings.items()}
     plain = {column: each for column, each in meanings.items() if each.measure and not each.subject}
     about = {
         column: each
@@ -211,63 +214,3 @@ def _has_numbers(sheet: Sheet, column: str) -> bool:
     if any(typed_number(cell) is not None and not is_empty(cell) for cell in cells):
         return True
     return any(cells) and all(map(is_empty, cells))
-
-
-def reshape(block: Block, keys: pd.DataFrame, across: str) -> pd.DataFrame:
-    """Return the block's scores in our units beside `keys`, with one column for each measure."""
-    sheet, columns = block.sheet, block.columns
-    places: dict[tuple[str, str], str] = {}
-    for column, each in columns.items():
-        if (other := places.setdefault((each.measure, each.subject), column)) != column:
-            raise InputError(
-                f"{sheet.source} has more than one column for {each.measure}: {other!r} and "
-                f"{column!r}. Keep one."
-            )
-    in_mm = [
-        column for column, each in columns.items() if is_distance(each.measure) and each.scale == 1
-    ]
-    bare = {column: [cells.replace("mm", "") for cells in sheet.cells[column]] for column in in_mm}
-    numbers = replace(sheet, cells={**sheet.cells, **bare}).numbers(columns)
-    scaled = {
-        key: _in_our_unit(sheet, column, values, columns[column])
-        for (key, column), values in zip(places.items(), numbers.to_numpy().T, strict=True)
-    }
-    measures, subjects = (list(dict.fromkeys(each)) for each in zip(*places, strict=True))
-    blank = np.full(len(keys), np.nan)
-    table = keys
-    if across:
-        table = keys.take(np.arange(len(keys)).repeat(len(subjects)))
-        table = table.assign(**{across: np.tile(np.array(subjects, object), len(keys))})
-    return table.assign(
-        **{
-            measure: np.column_stack([scaled.get((measure, s), blank) for s in subjects]).ravel()
-            for measure in measures
-        }
-    )
-
-
-def _in_our_unit(sheet: Sheet, column: str, values: np.ndarray, holds: Meaning) -> np.ndarray:
-    share = is_share(holds.measure)
-    marked = sheet.text(column).str.contains("%").to_numpy() if sheet.holds(column, "%") else False
-
-    def refuse(wrong: np.ndarray | bool, cause: str) -> None:
-        if np.any(wrong):
-            raise sheet.fault(sheet.lines[np.argmax(wrong)], column, cause)
-
-    if share and holds.percent:
-        values = values / np.where(marked, 1, 100)
-    elif not share:
-        refuse(marked, f"but {holds.measure} is no percentage. Fix it.")
-        if holds.scale is None:
-            raise InputError(
-                f"{sheet.source}: {column!r} is in voxels, whose size is not known. Give the "
-                "distances in mm, or remove them."
-            )
-        values = values * holds.scale
-    finite = np.isfinite(values)  # tools write inf or -inf where a mask is empty
-    refuse(finite & (values < 0), "below 0. Fix it, or empty it if it stands for no score.")
-    if share:
-        fix = f"If these are percentages, name the column '{column} (%)'."
-        cause = "above 100%. Fix it." if holds.percent else f"outside 0 to 1. {fix}"
-        refuse(finite & (values > 1 + 1e-6), cause)
-    return values

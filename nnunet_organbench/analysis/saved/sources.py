@@ -10,17 +10,18 @@ import pandas as pd
 
 from nnunet_organbench.analysis.folder import read_provenance, record_of
 from nnunet_organbench.analysis.saved.headers import meaning
+from nnunet_organbench.analysis.saved.models import give_name, name_after_paths
 from nnunet_organbench.analysis.saved.part import Part, rules_of
-from nnunet_organbench.analysis.saved.places import name_places
 from nnunet_organbench.analysis.saved.summaries import read_summary
 from nnunet_organbench.analysis.saved.tables import read_score_tables
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.labels import LabelSet
+from nnunet_organbench.io.nnunet import ensembles_in
 from nnunet_organbench.io.pages import WORKBOOKS
 from nnunet_organbench.progress import progress
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.wording import count, listing
+from nnunet_organbench.wording import listing
 
 Source: TypeAlias = PathLike | pd.DataFrame | Results
 Tables: TypeAlias = Source | Mapping[str, "Tables"] | Iterable["Tables"]
@@ -40,11 +41,11 @@ def read_parts(tables: Tables, labels: LabelSet | None) -> tuple[list[Part], lis
         for name, file in files:
             own = _read(file, labels)
             if name:
-                _give_name(own, name)
+                give_name(own, name)
             parts += own
             advance(1)
     parts[0].notes += notes
-    reading = [*_layouts(parts), *_name_after_paths([p for p in parts if "model" not in p.table])]
+    reading = [*_layouts(parts), *name_after_paths([p for p in parts if "model" not in p.table])]
     return parts, [file for _, file in files if isinstance(file, Path)], reading
 
 
@@ -81,14 +82,14 @@ def _expand(source: Source, notes: list[str]) -> list[_File]:
                 "on count, once they have been validated."
             )
         return [*found]
-    found = _summaries(sorted(path.glob("ensemble___*"))) or sorted(
+    found = _summaries(ensembles_in(path) or []) or sorted(
         each
         for each in path.iterdir()
         if each.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
         and meaning(each.stem).measure
         and not re.match(r"[.~]|.*_summary$", each.stem)  # hidden, Excel's lock, or MONAI's means
     )
-    if not found:
+    if not found and ensembles_in(path) != []:
         raise InputError(
             f"{path} holds no cases.csv, summary.json or table that is named after a metric. Name "
             "the file of scores."
@@ -127,62 +128,10 @@ def _read(file: _File, labels: LabelSet | None) -> list[Part]:
         ):
             first.findings.append(
                 f"The scores in {first.source} are cross-validated, but their folds were removed. "
-                "They are tested as if one trained model had made them, which overstates the "
-                "evidence. Restore the column 'fold'."
+                "They are tested as if one trained model had made them, which is not true. "
+                "Restore the column 'fold'."
             )
     return parts
-
-
-def _give_name(parts: list[Part], name: str) -> None:
-    """Name a file's model. If it has several, the name goes before each of theirs."""
-    own = {
-        model for part in parts if "model" in part.table for model in part.table["model"].unique()
-    }
-    for part in parts:
-        part.doubt = ""
-        if len(own) > 1 and "model" in part.table:
-            part.table["model"] = f"{name}/" + part.table["model"]
-        else:
-            part.table["model"] = name
-    if len(own) == 1 and own != {name} and parts[0].findings:
-        parts[0].notes.append(f"{name} was called {own.pop()} when it was scored.")
-
-
-def _name_after_paths(parts: list[Part]) -> Iterator[str]:
-    """Name the models of the files that name none, and say so."""
-    if not parts:
-        return
-    if not all(part.place for part in parts):
-        raise InputError(
-            "the data frame has no column for model. Add one, or give the frames by name, as "
-            "{'unet': frame}."
-        )
-    _join_scattered_folds(parts)
-    names = name_places([part.place for part in parts])
-    examples: dict[str, str] = {}
-    for part in parts:
-        if part.doubt and len(names) == 1:
-            raise InputError(part.doubt)
-        part.table["model"] = name = names[part.place]
-        examples.setdefault(name, f"{name} ({part.source})")
-    yield (
-        f"Named {count(len(names), 'model')} after the path: {listing(examples.values(), 3)}. "
-        "NAME=PATH gives another name."
-    )
-
-
-def _join_scattered_folds(parts: list[Part]) -> None:
-    """Folds that were trained on different machines lie in different folders of one name."""
-    places: dict[tuple[str, int], set[tuple[str, ...]]] = {}
-    folded = [part for part in parts if "fold" in part.table]
-    for part in folded:
-        for fold in part.table["fold"].dropna().unique():
-            places.setdefault((part.place[-1], fold), set()).add(part.place)
-    apart = {name for (name, _), own in places.items() if len(own) > 1}
-    first: dict[str, tuple[str, ...]] = {}
-    for part in folded:
-        if part.place[-1] not in apart and part.source.endswith("summary.json"):
-            part.place = first.setdefault(part.place[-1], part.place)
 
 
 def _layouts(parts: list[Part]) -> Iterator[str]:

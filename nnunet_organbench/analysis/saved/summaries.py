@@ -1,8 +1,7 @@
 """The summary.json of nnU-Net v2 and of nnU-Net v1."""
 
 import os
-import re
-from pathlib import Path, PurePath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ import pandas as pd
 
 from nnunet_organbench.analysis.saved.headers import meaning
 from nnunet_organbench.analysis.saved.organs import drop_background, name_organs
-from nnunet_organbench.analysis.saved.part import SIZES, UNKNOWN_FOLD, Part, trained_on_its_cases
+from nnunet_organbench.analysis.saved.origins import place_of, trace
+from nnunet_organbench.analysis.saved.part import SIZES, Part
 from nnunet_organbench.analysis.saved.places import Place
 from nnunet_organbench.analysis.side_tables import case_names
 from nnunet_organbench.errors import InputError
@@ -28,7 +28,7 @@ def read_summary(path: Path, labels: LabelSet | None) -> Part:
         version, read = (2, _read_v2) if "metric_per_case" in content else (1, _read_v1)
         table, predicted = read(content)
         table["case"] = case_names(table["case"].map(lambda file: PureWindowsPath(file).name))
-        recorded = PureWindowsPath(predicted).parent
+        recorded = Path(PureWindowsPath(predicted).parent.as_posix())
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(
             f"{path} is not an nnU-Net summary.json with scores for each case. Give one that is, "
@@ -38,36 +38,18 @@ def read_summary(path: Path, labels: LabelSet | None) -> Part:
     if "hd95_mm" in table:
         part.record = {"settings": {"convention": "medpy"}}
 
-    given, real = Path(os.path.abspath(path)).parent, path.resolve().parent  # noqa: PTH100
-    model = Path(_place_of(given)[0])
-    fold = next(filter(None, (_place_of(each)[1] for each in (given, real, recorded))), "")
-    if _place_of(given)[1]:
-        part.place = model.parts
+    if own := place_of(Path(os.path.abspath(path)).parent):  # noqa: PTH100 (keeps a link's name)
+        part.place = own.model.parts
     else:
         place = Place(path)
-        number = place.take_number("fold")
-        part.place, fold = (
-            place.model(with_sheet=False),
-            fold or ("" if number is None else str(number)),
-        )
-    if fold == "all":
-        part.findings.append(trained_on_its_cases(str(path)))
-    elif fold:
-        part.table["fold"] = pd.Series(int(fold), part.table.index, "Int64")
-    folders = (real, model, Path(_place_of(real)[0]))
+        if (fold := place.take_number("fold")) is not None:
+            part.table["fold"] = pd.Series(fold, part.table.index, "Int64")
+        part.place = place.model(with_sheet=False)
+    folders = (path.resolve().parent, *(each.model for each in trace(part, path, recorded)))
     dataset = next((f for each in folders if (f := each / "dataset.json").is_file()), None)
     name_organs(part, labels, load_label_set(dataset) if dataset else None)
     drop_background(part)
     return part
-
-
-def _place_of(path: PurePath) -> tuple[str, str]:
-    folder = path.as_posix()
-    if match := re.fullmatch(r"(.*)/fold_(\d+|all)[^/]*/validation[^/]*", folder):
-        return match[1], match[2]
-    if match := re.fullmatch(r"(.*)/crossval_results_folds[\d_]*(/postprocessed)?", folder):
-        return match[1], str(UNKNOWN_FOLD)
-    return folder, str(UNKNOWN_FOLD) if "/ensembles/ensemble_" in folder else ""
 
 
 def _read_v2(content: Any) -> tuple[pd.DataFrame, str]:

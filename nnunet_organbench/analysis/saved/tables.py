@@ -7,22 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nnunet_organbench.analysis.saved.headers import LESSER_SUMMARY, is_share, is_summary
+from nnunet_organbench.analysis.saved.headers import LESSER_SUMMARY, is_summary
 from nnunet_organbench.analysis.saved.organs import drop_background, name_organs
-from nnunet_organbench.analysis.saved.part import (
-    STATUSES,
-    Part,
-    each_distinct,
-    trained_on_its_cases,
-)
+from nnunet_organbench.analysis.saved.origins import trace, trained_on_its_cases
+from nnunet_organbench.analysis.saved.part import STATUSES, Part, each_distinct
 from nnunet_organbench.analysis.saved.places import Place
 from nnunet_organbench.analysis.saved.shapes import (
-    Block,
     Shape,
     find_shape,
     read_score_sheet,
-    reshape,
 )
+from nnunet_organbench.analysis.saved.values import reshape
 from nnunet_organbench.analysis.side_tables import case_names
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.io.cells import is_empty
@@ -57,6 +52,8 @@ def read_score_tables(
     parts = []
     for sheet, shape, place, notes in found:
         for part in _parts(sheet, shape, place, labels, several=len(found) > 1):
+            if isinstance(source, Path) and part.place and "fold" not in sheet.cells:
+                trace(part, source)
             name_organs(part, labels)
             if not ours:
                 drop_background(part)
@@ -128,7 +125,6 @@ def _parts(
     unused = listing(dict.fromkeys([*shape.unused, *spare]), 30)
     for block in shape.blocks:
         table = reshape(block, keys.reindex(block.sheet.lines), shape.across)
-        _refuse_fractions(block, table)
         table = table.drop(columns=spare, errors="ignore")
         if lone and tolerances[0] in table:
             table["nsd"] = table.pop(tolerances[0])
@@ -174,20 +170,6 @@ def _numbered(sheet: Sheet, key: str) -> pd.Series:
             raise sheet.fault(line, key, f"not a whole number. {fix}")
         numbers[cell] = int(match[1]) if match else None
     return cells.map(pd.Series(numbers, dtype="Int64"))
-
-
-def _refuse_fractions(block: Block, table: pd.DataFrame) -> None:
-    """No model scores under 1% throughout, so such numbers were fractions already."""
-    for measure in {e.measure for e in block.columns.values() if e.percent and is_share(e.measure)}:
-        values = table[measure].where(np.isfinite(table[measure]))
-        best = values.groupby(table.get("model", np.zeros(len(table)))).max()
-        if (low := (best > 0) & (best <= 0.01)).any():
-            whose = f" of {low.idxmax()}" if "model" in table else ""
-            raise InputError(
-                f"{block.sheet.source} gives {measure} as a percentage, but no value{whose} is "
-                "above 1. If they are fractions, remove the '%' from the name. Use one scale for "
-                "all models."
-            )
 
 
 def _refuse_other_rows(part: Part, sheet: Sheet) -> None:
