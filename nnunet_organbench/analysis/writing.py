@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
