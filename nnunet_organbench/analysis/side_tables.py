@@ -21,7 +21,16 @@ LOOSE_CASE_HEADERS = (
     *("patient", "subject_name", "scan_id", "scan", "filename", "file", "image_name", "image"),
     "name",
 )
-MODEL_HEADERS = ("model_name", "method", "algorithm", "network", "architecture", "experiment")
+MODEL_HEADERS = (
+    "model_name",
+    "method",
+    "algorithm",
+    "network",
+    "architecture",
+    "experiment",
+    "alg_name",
+    "team",
+)
 _COSTS = {
     "parameters": ("params",),
     "gflops": (),

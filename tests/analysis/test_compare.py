@@ -156,7 +156,7 @@ def test_nnunet_summaries_keep_their_folds_and_organ_names(tmp_path):
         ["plain", 1, "c1", "liver", "found", 0.75],
         ["plain", 1, "c1", "spleen", "missed", 0],
     ]
-    assert "never tested" in results.untested
+    assert results.cube.cross_validated
 
 
 def test_the_command_reports_two_cohorts_and_never_pools_them(tmp_path, capsys):
@@ -168,7 +168,7 @@ def test_the_command_reports_two_cohorts_and_never_pools_them(tmp_path, capsys):
     assert "--cohort" in capsys.readouterr().err
     assert main(["compare", "--cohort", "cv", cv, "--cohort", "a/b", external, "-o", out]) == 0
 
-    assert "never tested" in " ".join(capsys.readouterr().out.split())
+    assert "(cross-validated" in " ".join(capsys.readouterr().out.split())
     assert (
         "correlation between the cv and a/b rankings" in (tmp_path / "out/report.html").read_text()
     )

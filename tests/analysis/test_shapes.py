@@ -133,6 +133,9 @@ LAYOUTS = {
     "Dice_liver": lambda t: write("all.csv", paired(t, "{}_{}")),
     "liver Dice": lambda t: write("all.csv", paired(t, "{1} {0}").assign(**{"mean DSC": 0.5})),
     "test_dice": lambda t: write("all.csv", t.set_index(KEYS).add_prefix("test_"), index=True),
+    "Dice_liver and value": lambda t: write(
+        "all.csv", paired(t, "{}_{}").melt(KEYS[:2], var_name="metric")
+    ),
     "metric and value": lambda t: write("all.csv", melted(t)),
     "metric, and a column for each organ": lambda t: write(
         "all.csv", melted(t).pivot(index=[*KEYS[:2], "metric"], columns="organ", values="value"),
@@ -234,6 +237,29 @@ def test_a_fold_in_the_path_is_no_model(paths):
     assert set(cases["organ"]) == {"foreground"}
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        {
+            "mean_teacher.csv": "mean_teacher",
+            "dice_loss.csv": "dice_loss",
+            "results.csv": "results",
+        },
+        {"raw/scores.csv": "raw", "U-Net and CLIP/scores.csv": "U-Net and CLIP"},
+        {"a/x/test.csv": "a/x", "b/x/test.csv": "b/x", "b/y/test.csv": "y"},
+    ],
+)
+def test_a_model_is_named_after_the_part_of_its_path_that_differs(names):
+    cases = read_scores([write(path, "case,dice\nc1,0.5\n") for path in names], False).cases
+    assert list(cases["model"]) == list(names.values())
+
+
+def test_a_case_that_one_metrics_file_lacks_is_a_finding():
+    write("unet/dice.csv", "case,liver\ns1,0.9\ns2,\n")
+    write("unet/hd95.csv", "case,liver\ns1,9\ns2,3\ns3,3\n")
+    assert compare("unet").findings[0].endswith("no row for dice: s3 of unet.")
+
+
 def test_seeds_keep_runs_apart():
     runs = [write(f"{m}_seed{s}.csv", f"case,dice\nc1,0.{s}\n") for m in "ab" for s in (1, 2)]
     cases = read_scores(runs, False).cases
@@ -265,6 +291,7 @@ def test_seeds_keep_runs_apart():
         ({"a.csv": "case,dice\nc1,0.5\n", "b.csv": "case,hd95\nc1,5\n"}, "no metric in common"),
         ({"a.csv": "case,part,dice\nc1,x,0.5\nc1,y,0.5\n"}, "(?s)duplicate.*not used: part"),
         ({"dice.csv": "case,organ,a,b\nc1,x,0.5,0.5\n,liver,0.5,0.6\n"}, "line 3: case is ''"),
+        ({"dice.csv": "case,1,2,Moyenne\n1,.9,.8,.85\n2,.7,.5,.6\n3,1,0,.5"}, "be a summary"),
         ({"a.tsv": "subject_name\tliver-sq\nc1\t0.5\n"}, "global_metrics"),
         ({"a.xlsx": "case,dice\nc1,0.5\n"}, "cannot be read as a workbook"),
         ({"a.jsonl": "[" * 100_000}, "one JSON object on each line"),

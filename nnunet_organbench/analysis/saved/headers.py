@@ -13,7 +13,7 @@ _HD = "(hd|hausdorff(distance)?|hdrfdst)"
 _95 = "p?95(th)?(percentile|percent|pct)?"
 # As `column_key` leaves them. The ones without vowels are pymia's.
 _SPELLINGS = {
-    "dice": f"(dice|dsc){_SCORE}",
+    "dice": f"(v|vol|volume|volumetric)?(dice|dsc){_SCORE}",
     "iou": f"(iou|jaccard|jacrd|intersectionoverunion){_SCORE}",
     "precision": "precision|prcison|ppv|positivepredictivevalue",
     "recall": "recall|sensitivity|snsvty|tpr",

@@ -36,6 +36,7 @@ def read_scores(tables: Tables, only_predicted: bool, labels: LabelChoice | None
     findings = [finding for part in parts for finding in part.findings]
     for key, same in _SAME.items():
         findings += _unify_spellings(table, key, same)
+    findings += _unmatched_metrics(table, parts)
     table = _merged(table, parts, named)
     _refuse_mixed_cohorts(table, named)
     _refuse_lone_models(table, named)
@@ -92,13 +93,28 @@ def _unify_spellings(table: pd.DataFrame, key: str, same: Callable[[str], Hashab
     ]
 
 
+def _from_parts_with(metric: str, table: pd.DataFrame, parts: list[Part]) -> np.ndarray:
+    """Flag the rows whose part gives this metric, even those where it is empty."""
+    has = np.array([metric in part.table and part.table[metric].notna().any() for part in parts])
+    return has[table.index.get_level_values(0)]
+
+
+def _unmatched_metrics(table: pd.DataFrame, parts: list[Part]) -> Iterator[str]:
+    """Name the cases that are in one of a model's files, and not in that of another metric."""
+    for metric in table.columns.intersection(METRICS):
+        if not (given := _from_parts_with(metric, table, parts)).all():
+            has = table.assign(given=given).groupby(["model", "case"], sort=False)["given"].any()
+            if len(gaps := has.index[~has & has.groupby("model").transform("any")]):
+                cases = listing((f"{case} of {model}" for model, case in gaps), 5)
+                yield f"These cases have other metrics, but no row for {metric}: {cases}."
+
+
 def _merged(table: pd.DataFrame, parts: list[Part], source: str) -> pd.DataFrame:
     """Make one row of those that give different metrics for one model, case and organ."""
     keys = _keys(table)
     repeated = table[table.duplicated(keys, keep=False)]
     for metric in repeated.columns.intersection(METRICS):
-        has = np.array([metric in p.table and p.table[metric].notna().any() for p in parts])
-        rows = repeated[has[repeated.index.get_level_values(0)]]
+        rows = repeated[_from_parts_with(metric, repeated, parts)]
         _refuse_duplicates(rows[rows.duplicated(keys, keep=False)], parts)
     runs = [key for key in keys if key != "organ"]
     folds = table.loc[table["fold"].notna(), [*runs, "fold"]].drop_duplicates()
@@ -120,12 +136,13 @@ def _refuse_duplicates(repeated: pd.DataFrame, parts: list[Part]) -> None:
         for _, rows in repeated[groups < 5].groupby(groups[groups < 5].to_numpy())
     ]
     notes = dict.fromkeys(note for part, _ in repeated.index[:99] for note in parts[part].notes)
+    rename = "If one of them is the organ or the model, call it 'organ' or 'model'."
     raise InputError(
         f"duplicate rows for {count(groups.max() + 1, 'combination')} of model, case and organ, "
         f"such as:{''.join(shown)}\nKeep one row of each. If they are different models, name each "
         "file's model, as NAME=PATH. For repeated training runs add a column 'seed', and for "
         "different cohorts use --cohort."
-        + "".join(f"\n{note}" for note in notes if "not used" in note)
+        + "".join(f"\n{n} {rename}" for n in notes if "not used" in n)
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from nnunet_organbench.analysis.saved.part import Part
 from nnunet_organbench.errors import InputError
@@ -33,6 +34,10 @@ def name_after_paths(parts: list[Part]) -> Iterator[str]:
             "{'unet': frame}."
         )
     _join_scattered_folds(parts)
+    folders = {(Path(part.source).parent, part.place[:-1]) for part in parts}
+    for part in parts:  # results.csv beside swin.csv is not named after their folder
+        if (Path(part.source).parent, part.place) in folders:
+            part.place += (Path(part.source).stem,)
     names = _name_places([part.place for part in parts])
     examples: dict[str, str] = {}
     for part in parts:
@@ -41,7 +46,7 @@ def name_after_paths(parts: list[Part]) -> Iterator[str]:
         part.table["model"] = name = names[part.place]
         examples.setdefault(name, f"{name} ({part.source})")
     yield (
-        f"Named {count(len(names), 'model')} after the path: {listing(examples.values(), 3)}. "
+        f"{count(len(names), 'model')}, named after the path: {listing(examples.values(), 3)}. "
         "NAME=PATH gives another name."
     )
 

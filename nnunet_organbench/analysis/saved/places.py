@@ -2,16 +2,19 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from nnunet_organbench.analysis.saved.headers import Meaning, meaning
 from nnunet_organbench.io.labels import is_known_organ
 
 # Words that say what a file holds, not whose it is.
-_GENERIC = re.compile(
-    r"(?i)(?<![^\W_])((result|score|metric|case|value|table|patient|subject)s?|summary|raw|mean"
-    r"|per|eval(uation)?|validation|(sheet|tabelle|feuil|hoja|foglio|blad) ?\d+)(?![^\W_])"
+_WORDS = (
+    r"(result|score|metric|case|value|table|patient|subject)s?|summary|per|eval(uation)?"
+    r"|validation|(sheet|tabelle|feuil|hoja|foglio|blad) ?\d+"
 )
+# MONAI's file is mean_dice_raw.csv, but mean_teacher.csv is a model's.
+_GENERIC = re.compile(rf"(?i)(?<![^\W_])({_WORDS}|(mean[ _]+|(?<=[ _]))raw$)(?![^\W_])")
 _BETWEEN = " _-."
 
 
@@ -27,14 +30,17 @@ class Place:
         """Return the one metric that the sheet, the file or its folder is named after."""
         for name in reversed(self._names):
             if (found := meaning(name)).measure:
-                return None if meaning(found.subject).measure else found
+                return None if meaning(found.subject).measure else replace(found, subject="")
         found = meaning(self._folders[-1] if self._folders else "")
-        return found if found.measure and not _particular(found.subject) else None
+        return (
+            replace(found, subject="") if found.measure and not _particular(found.subject) else None
+        )
 
     def drop_metric(self, measure: str) -> None:
         """Take the only metric of a table out of its names, so that dice.csv is no model."""
         for place, name in enumerate(self._names):
-            if (found := meaning(name)).measure and measure.startswith(found.measure):
+            found = meaning(name)
+            if found.measure and measure.startswith(found.measure) and "loss" not in name.lower():
                 self._names[place] = found.subject
         if self._folders and (found := meaning(self._folders[-1])).measure == measure:
             self._folders[-1] = _particular(found.subject) and self._folders[-1]

@@ -1,7 +1,7 @@
 """Finding a table's header, and which of its columns hold which scores."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nnunet_organbench.analysis.saved.headers import (
@@ -17,7 +17,7 @@ from nnunet_organbench.analysis.saved.places import Place
 from nnunet_organbench.analysis.side_tables import CASE_HEADERS, LOOSE_CASE_HEADERS, MODEL_HEADERS
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.cells import is_empty, typed_number
-from nnunet_organbench.io.labels import LabelSet
+from nnunet_organbench.io.labels import LabelSet, is_anatomical
 from nnunet_organbench.io.pages import Page
 from nnunet_organbench.io.sheets import (
     MissingTable,
@@ -108,7 +108,7 @@ def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
     """Tell which columns hold which scores."""
     others = [column for column in sheet.cells if column not in KEY_COLUMNS]
     across = next((key for key in ("organ", "model") if key not in sheet.cells), "")
-    unused, words = [], []
+    words = []
     if panoptica := panoptica_meanings(others):
         words = ["panoptica's scores of whole masks (global_bin)"]
         unused = [column.rpartition("-")[2] for column in others if column not in panoptica]
@@ -117,7 +117,8 @@ def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
         raise MissingTable(
             f"{sheet.source} has panoptica's scores of instances only. Run it with global_metrics."
         )
-    if "metric" in sheet.cells and (blocks := list(_metric_rows(sheet, others, across, unused))):
+    blocks, unused = _metric_rows(sheet, others, across, labels)
+    if blocks:
         words.append("a row for each metric")
     elif columns := _metric_columns({column: meaning(column) for column in others}, across, labels):
         blocks = [Block(sheet, columns)]
@@ -139,8 +140,10 @@ def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
     subjects = list(dict.fromkeys(each.subject for b in blocks for each in b.columns.values()))
     if not any(subjects):
         return Shape(blocks, "", words, unused, [])
-    sure = across == "model" or "model" in sheet.cells or any(is_organ(s, labels) for s in subjects)
-    if across == "model" and any(is_organ(subject, labels) for subject in subjects):
+    has_organs = any(is_organ(subject, labels) for subject in subjects)
+    sure = has_organs or across == "model" or "model" in sheet.cells
+    sure = sure or any(map(is_anatomical, subjects))
+    if across == "model" and has_organs:
         raise InputError(
             f"{sheet.source} names organs both in its column {sheet.headers['organ']!r} and in "
             "its header. Rename or remove that column."
@@ -173,8 +176,8 @@ def _plain_columns(
     sheet: Sheet, others: list[str], across: str, metric: Meaning
 ) -> dict[str, Meaning]:
     """Give one metric to the column of values, or else to each organ's or model's column."""
-    if values := [column for column in others if column_key(meaning(column).subject) in _VALUE]:
-        own = {values[0]: replace(meaning(values[0]), subject="")}
+    if values := _value_columns(others):
+        own = {values[0]: replace(meaning(values[0]), subject=metric.subject)}
     else:
         own = {column: meaning(column) for column in others if across}
     return {
@@ -190,18 +193,25 @@ def _plain_columns(
 
 
 def _metric_rows(
-    sheet: Sheet, others: list[str], across: str, unused: list[str]
-) -> Iterator[Block]:
-    """Split a sheet by its column of metrics. Those that we do not know are added to `unused`."""
+    sheet: Sheet, others: list[str], across: str, labels: LabelSet | None
+) -> tuple[list[Block], list[str]]:
+    """Split a sheet by its column of metrics. Return those that we do not know as well."""
+    if "metric" not in sheet.cells:
+        return [], []
     names = sheet.names("metric")
-    for name in names.unique():
-        metric = meaning(name)
-        if not metric.measure or metric.subject:
-            unused.append(name)
-            continue
-        rows = sheet.only(names == name)
-        if columns := _plain_columns(rows, others, across, metric):
-            yield Block(rows, columns)
+    meanings = {name: meaning(name) for name in names.unique()}
+    # With a column of values, a metric may name the organ too, as Dice_liver does.
+    known = _metric_columns(meanings, across if _value_columns(others) else "", labels)
+    parts = {name: sheet.only(names == name) for name in known}
+    blocks = [
+        Block(rows, _plain_columns(rows, others, across, known[name]))
+        for name, rows in parts.items()
+    ]
+    return [block for block in blocks if block.columns], [n for n in meanings if n not in known]
+
+
+def _value_columns(columns: list[str]) -> list[str]:
+    return [column for column in columns if column_key(meaning(column).subject) in _VALUE]
 
 
 def _is_metric(measure: str) -> bool:

@@ -139,4 +139,4 @@ def _layouts(parts: list[Part]) -> Iterator[str]:
     for part in parts:
         sources.setdefault(part.layout or "a row for each case and organ", {})[part.source] = None
     for layout, names in sources.items():
-        yield f"Read {listing(names, 2)}: {layout}."
+        yield f"{listing(names, 2)}: {layout}."

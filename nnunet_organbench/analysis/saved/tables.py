@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.analysis.saved.headers import LESSER_SUMMARY, is_summary
-from nnunet_organbench.analysis.saved.organs import drop_background, name_organs
+from nnunet_organbench.analysis.saved.organs import drop_background, is_organ, name_organs
 from nnunet_organbench.analysis.saved.origins import trace, trained_on_its_cases
 from nnunet_organbench.analysis.saved.part import STATUSES, Part, each_distinct
 from nnunet_organbench.analysis.saved.places import Place
@@ -173,7 +173,7 @@ def _numbered(sheet: Sheet, key: str) -> pd.Series:
 
 
 def _refuse_other_rows(part: Part, sheet: Sheet) -> None:
-    """Stop if what stands in the column of cases are row numbers, organs, or a mean."""
+    """Stop if what stands in the column of cases are row numbers or organs, or a mean is left."""
     cases = part.table["case"].unique()
     numbered = not column_key(sheet.headers["case"]).removeprefix("unnamed0") and cases[0] == "0"
     if numbered or all(map(is_known_organ, cases)):
@@ -182,18 +182,25 @@ def _refuse_other_rows(part: Part, sheet: Sheet) -> None:
             f"holds {listing(cases, 3)}. Give each case a row, and its name in a column 'case'."
         )
     worded = [case for case in cases if not re.search(r"\d", case)]
-    measures = [each for each in part.table if each in METRICS]
-    if not measures or len(worded) > 5 or len(cases) - len(worded) < 3:
-        return
-    by = [key for key in ("model", "organ") if key in part.table]
-    values = part.table.set_index(by)[measures[0]]
-    others = values[~part.table["case"].isin(worded).to_numpy()].groupby(level=by)
-    for case in worded if (others.std() > 1e-9).any() else ():
-        own = values[(part.table["case"] == case).to_numpy()].dropna()
-        means = others.mean().reindex(own.index)
-        rounded = [np.isclose(own, means.round(digits), 0, 1e-9) for digits in range(2, 10)]
-        if len(own) and np.any(rounded, axis=0).all():
-            raise InputError(
-                f"{sheet.source}: the case {case!r} has the mean of the other cases, so it seems "
-                "to be a summary. Remove its rows. If it is a case, put a number in its name."
-            )
+    if len(worded) <= 5 and len(cases) - len(worded) >= 3:
+        _refuse_mean(part, "case", worded)
+    *others, last = part.table["organ"].unique()
+    if len(others) > 1 and len(cases) > 2 and not is_organ(last, None):
+        _refuse_mean(part, "organ", [last])
+
+
+def _refuse_mean(part: Part, key: str, suspects: list[str]) -> None:
+    """Tell a summary by its numbers, whatever its language."""
+    by = [name for name in _NAMES if name != key and name in part.table]
+    for metric in part.table.columns.intersection(METRICS)[:1] if suspects else ():
+        values = part.table.set_index(by)[metric]
+        others = values[~part.table[key].isin(suspects).to_numpy()].groupby(level=by)
+        for name in suspects if (others.std() > 1e-9).any() else ():
+            own = values[(part.table[key] == name).to_numpy()].dropna()
+            means = others.mean().reindex(own.index)
+            rounded = [np.isclose(own, means.round(digits), 0, 1e-9) for digits in range(2, 10)]
+            if len(own) and np.any(rounded, axis=0).all():
+                raise InputError(
+                    f"{part.source}: the {key} {name!r} has the mean of the other {key}s, so it "
+                    "seems to be a summary. Remove it, or call it 'Mean'."
+                )
