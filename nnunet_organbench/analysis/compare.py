@@ -9,8 +9,8 @@ from nnunet_organbench.analysis.saved.sources import Tables
 from nnunet_organbench.analysis.writing import check_options, write_cohorts, write_results
 from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.labels import LabelChoice
+from nnunet_organbench.report.plots import PlottableResults
 from nnunet_organbench.scoring.scores import Scores
-from nnunet_organbench.stats.results import Results
 
 
 def compare(
@@ -20,7 +20,7 @@ def compare(
     labels: LabelChoice | None = None,
     only_predicted: bool = False,
     **options: Any,
-) -> Results:
+) -> PlottableResults:
     """Compare the models in saved scores, as `organbench compare` does.
 
     Args:
@@ -49,7 +49,7 @@ def compare_cohorts(
     labels: LabelChoice | None = None,
     only_predicted: bool = False,
     **options: Any,
-) -> dict[str, Results]:
+) -> dict[str, PlottableResults]:
     """Do as `compare` for each named cohort, with one report and the agreement of rankings."""
     scores = {name: read_scores(each, only_predicted, labels) for name, each in cohorts.items()}
     _check_folder(out, scores, options)

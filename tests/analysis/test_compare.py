@@ -156,7 +156,7 @@ def test_nnunet_summaries_keep_their_folds_and_organ_names(tmp_path):
         ["plain", 1, "c1", "liver", "found", 0.75],
         ["plain", 1, "c1", "spleen", "missed", 0],
     ]
-    assert results.cube.cross_validated
+    assert results.design.test == "paired t-test over folds"
 
 
 def test_the_command_reports_two_cohorts_and_never_pools_them(tmp_path, capsys):
@@ -168,7 +168,7 @@ def test_the_command_reports_two_cohorts_and_never_pools_them(tmp_path, capsys):
     assert "--cohort" in capsys.readouterr().err
     assert main(["compare", "--cohort", "cv", cv, "--cohort", "a/b", external, "-o", out]) == 0
 
-    assert "(cross-validated" in " ".join(capsys.readouterr().out.split())
+    assert "t-test over folds" in " ".join(capsys.readouterr().out.split())
     assert (
         "correlation between the cv and a/b rankings" in (tmp_path / "out/report.html").read_text()
     )
