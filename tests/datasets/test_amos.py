@@ -8,6 +8,7 @@ import pytest
 from nnunet_organbench import InputError, convert_amos
 from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.planning.raw import read_raw_dataset
+from tests.odd_files import break_checksum
 
 ORGANS = (
     "spleen right_kidney left_kidney gallbladder esophagus liver stomach aorta inferior_vena_cava "
@@ -92,3 +93,15 @@ def test_nothing_of_the_users_is_overwritten(source, workspace):
     with pytest.raises(InputError, match="Dataset005_Mine already has this number"):
         convert_amos(source, 5)
     assert not np.any(nib.load(corrected).dataobj)
+
+
+@pytest.mark.parametrize("part", ["imagesTr", "labelsTr"])
+def test_a_failed_checksum_is_named_and_nothing_is_copied(source, workspace, part):
+    for each, value in (("imagesTr", -1000), ("labelsTr", 1)):  # more than one slab
+        large = nib.Nifti1Image(np.full((128, 128, 80), value, np.int16), np.eye(4))
+        nib.save(large, source / each / "amos_0001.nii.gz")
+    break_checksum(source / part / "amos_0001.nii.gz")
+
+    with pytest.raises(InputError, match=f"{part}/amos_0001.nii.gz cannot be read"):
+        convert_amos(source, 218)
+    assert not (workspace / "nnUNet_raw").exists()

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import shutil
 
 import nibabel as nib
 import numpy as np
@@ -7,6 +8,9 @@ import pandas as pd
 import pytest
 
 from nnunet_organbench import InputError, convert_totalsegmentator
+from nnunet_organbench.datasets.layout import changed_sources
+from nnunet_organbench.io.written import Written
+from tests.odd_files import break_checksum
 
 MASKS = {
     **{"spleen": 1, "kidney_right": 2, "kidney_left": 3, "gallbladder": 4, "esophagus": 5},
@@ -90,3 +94,53 @@ def test_faults_are_named(tmp_path):
     with pytest.raises(InputError, match="s0003 has no mask file for duodenum"):
         convert_totalsegmentator(source, tmp_path / "other", cases=5)
     assert not (tmp_path / "other/manifest.csv").exists()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["manifest.csv", "labels/dataset.json", "labels/s0001.nii.gz"])
+@pytest.mark.parametrize("recorded", [True, False])
+def test_an_edited_file_survives_a_rerun(tmp_path, name, recorded):
+    source, out = release(tmp_path / "ts", MASKS), tmp_path / "out"
+    convert_totalsegmentator(source, out, cases=5)
+    whole = contents(out / "images")
+    (out / name).write_text("mine")
+    (out / "images/s0002_0000.nii.gz").unlink()
+
+    if recorded:
+        convert_totalsegmentator(source, out, cases=5)
+        assert contents(out / "images") == whole
+    else:  # as 0.2.0 left it, where an edit cannot be told from another cohort's file
+        shutil.rmtree(out / ".organbench")
+        with pytest.raises(InputError, match=f"holds {name}, which"):
+            convert_totalsegmentator(source, out, cases=5)
+    assert (out / name).read_text() == "mine"
+
+
+def test_a_cohort_follows_its_source_but_not_over_an_edit(tmp_path):
+    source, out = release(tmp_path / "ts", MASKS), tmp_path / "out"
+    manifest = convert_totalsegmentator(source, out, cases=5)
+    listed = (out / "manifest.csv").read_bytes()
+    shutil.rmtree(out / ".organbench")
+    convert_totalsegmentator(source, out, case_list=out / "manifest.csv")
+    (out / "labels/s0002.nii.gz").write_text("mine")
+    for subject in ("s0001", "s0002"):
+        masks = source / subject / "segmentations"
+        shutil.copy(masks / "colon.nii.gz", masks / "aorta.nii.gz")
+    assert len(changed_sources(Written(out), source)) == 2
+
+    with pytest.raises(InputError, match=r"s0002\.nii\.gz, which changed"):
+        convert_totalsegmentator(source, out, cases=len(manifest))
+
+    assert nib.load(out / "labels/s0001.nii.gz").dataobj[0, 0, 14] == MASKS["aorta"]
+    assert (out / "manifest.csv").read_bytes() == listed
+
+
+def test_a_ct_whose_checksum_fails_is_not_copied(tmp_path):
+    break_checksum(release(tmp_path / "ts", MASKS) / "s0001/ct.nii.gz")
+
+    with pytest.raises(InputError, match=r"s0001/ct\.nii\.gz cannot be read"):
+        convert_totalsegmentator(tmp_path / "ts", tmp_path / "out", cases=5)
+    assert not (tmp_path / "out/images/s0001_0000.nii.gz").exists()

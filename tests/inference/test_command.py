@@ -12,6 +12,7 @@ from nnunetv2.imageio.nibabel_reader_writer import NibabelIO
 
 from nnunet_organbench.cli.main import main
 from tests.inference.models import blobs, description, stock_plans, write_images, write_model
+from tests.odd_files import break_checksum
 
 MODEL = Path("nnUNet_results/Dataset007_Stock/nnUNetTrainer__nnUNetPlans__3d_fullres")
 FINAL = MODEL / "fold_0/checkpoint_final.pth"
@@ -186,3 +187,70 @@ def test_what_is_not_covered_gets_the_stock_command(run, change):
 def test_a_bad_flag_writes_nothing(run, flags):
     assert len(run(flags, 2).splitlines()) == 1
     assert not Path("out").exists()
+
+
+def test_one_part_of_another_model_clears_the_other_parts_maps_too(run):
+    run()
+    run("-f 0 -num_parts 2 -part_id 0")
+
+    assert written() == ["a", "c"]
+    assert "Predicting 1 of 3" in run("-f 0 --continue_prediction")
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("plans.json", stock_plans(spacing=[3.0, 3.0, 3.0])),
+        ("dataset.json", description() | {"labels": {"background": 0, "c": 1, "b": 2, "a": 3}}),
+    ],
+)
+def test_the_same_weights_under_other_plans_or_labels_are_another_model(run, file, content):
+    run("-f 0")
+    shutil.copytree(MODEL, "moved")
+    assert "Predicting 0 of 3" in run("-f 0 --c", model="-m moved")
+
+    Path("moved", file).write_text(json.dumps(content))
+    assert "was predicted with plans and labels" in run("-f 0 --c", 2, "-m moved")
+
+
+def test_continuing_makes_a_map_again_when_its_image_changed(run):
+    run("-f 0 --save_probabilities")
+    write_images(Path("in"), b=blobs((9, 8, 7), seed=1))
+
+    assert "Predicting 1 of 3" in run("-f 0 --continue_prediction")
+    assert sorted(path.stem for path in Path("out").glob("*.npz")) == ["a", "c"]
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.npz", "predict_from_raw_data_args.json"])
+def test_an_edited_file_stops_every_run_that_would_replace_it(run, name):
+    run("-f 0 --save_probabilities")
+    Path("out", name).write_text("{}")
+    before = {path: path.read_bytes() for path in Path("out").glob("[!.]*")}
+
+    for flags in ("-f 0 --save_probabilities", "-f 1", "-f 1 -num_parts 3 -part_id 1"):
+        assert f"{name}, which changed after organbench wrote it" in run(flags, 2)
+    assert {path: path.read_bytes() for path in Path("out").glob("[!.]*")} == before
+
+
+def test_continuing_keeps_a_corrected_map_and_names_a_damaged_one(run):
+    run("-f 0")
+    nib.save(nib.Nifti1Image(np.ones((3, 3, 3), np.uint8), np.eye(4)), "out/a.nii.gz")
+    assert "Keeping a, edited" in run("-f 0 --continue_prediction")
+
+    Path("out/b.nii.gz").write_bytes(Path("out/b.nii.gz").read_bytes()[:-9])
+    assert "b.nii.gz cannot be read" in run("-f 0 --continue_prediction", 2)
+
+
+def test_a_folder_of_other_cases_labels_is_refused(run):
+    Path("out").mkdir()
+    shutil.copy("in/a_0000.nii.gz", "out/other.nii.gz")
+
+    assert "other.nii.gz, which organbench has no record" in run(status=2)
+    assert [path.name for path in Path("out").iterdir()] == ["other.nii.gz"]
+
+
+def test_an_image_whose_checksum_fails_is_not_predicted(run):
+    break_checksum(Path("in/b_0000.nii.gz"))
+
+    assert "b_0000.nii.gz cannot be read" in run("-f 0", 2)
+    assert written() == ["a", "c"]

@@ -15,10 +15,11 @@ from sklearn.model_selection import KFold
 
 from nnunet_organbench import InputError, plan, workspace
 from nnunet_organbench.cli.main import main
-from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.files import read_json, write_bytes, write_json
 from nnunet_organbench.planning import fingerprint
 from nnunet_organbench.planning.fingerprint import SAMPLES
 from nnunet_organbench.planning.raw import read_raw_dataset
+from tests.odd_files import break_checksum
 from tests.tiny import DATASET, replan
 
 
@@ -234,3 +235,99 @@ def test_a_split_that_leaks_is_refused(planned, preprocessed):
 
     with pytest.raises(InputError, match="fold 1 both trains and validates"):
         replan(planned)
+
+
+def test_a_ct_whose_checksum_fails_is_named(planned, raw):
+    break_checksum(raw / "imagesTr/synthetic_001_0000.nii.gz")
+
+    with pytest.raises(InputError, match=r"001_0000\.nii\.gz cannot be read"):
+        replan(planned)
+
+
+def test_a_change_to_any_byte_is_noticed_and_the_digest_of_0_2_0_still_holds(workspace):
+    raw = workspace / "nnUNet_raw" / DATASET
+    for name in ("imagesTr/a_0000.nii", "labelsTr/a.nii"):
+        write_bytes(raw / name, bytes(300_000))
+    labels = {"labels": {"background": 0, "liver": 1}, "numTraining": 1, "file_ending": ".nii"}
+    write_json(raw / "dataset.json", {"channel_names": {"0": "CT"}, **labels})
+    before = read_raw_dataset(DATASET).digests
+
+    write_bytes(raw / "imagesTr/a_0000.nii", bytes(150_000) + b"1" + bytes(149_999))
+
+    after = read_raw_dataset(DATASET).digests
+    assert before["data"] == after["data"] == "43e7d7cb5e0f3aaf"
+    assert before["content"] != after["content"]
+
+
+def test_plans_of_0_2_0_gain_the_checksums_and_keep_their_data(planned, preprocessed):
+    expected = read_json(preprocessed / "nnUNetPlans.json")
+    edit_json(preprocessed / "nnUNetPlans.json", lambda p: p["organbench"].pop("content"))
+    shutil.rmtree(preprocessed / ".organbench")
+    pretend_trained(planned)
+
+    assert replan(planned) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        (
+            "nnUNetPlans.json",
+            lambda plans: plans["configurations"]["3d_fullres"].update(batch_size=5),
+            r"was edited \(3d_fullres.batch_size\)",
+        ),
+        (
+            "nnUNetPlans.json",
+            lambda plans: plans.pop("organbench"),
+            "was not written by organbench plan",
+        ),
+        ("dataset.json", lambda d: d.update(note="mine"), "dataset.json, which changed"),
+    ],
+)
+def test_edits_among_the_preprocessed_files_are_kept(planned, preprocessed, file, change, message):
+    edit_json(preprocessed / file, change)
+    before = {path: path.read_bytes() for path in preprocessed.glob("*.json")}
+
+    with pytest.raises(InputError, match=message):
+        replan(planned, batch_size=3)
+    assert {path: path.read_bytes() for path in preprocessed.glob("*.json")} == before
+
+
+def test_a_reference_is_copied_again_only_if_the_copy_is_unedited(planned, raw, preprocessed):
+    first, second, third = (f"synthetic_00{number}.nii.gz" for number in range(3))
+    copies = preprocessed / "gt_segmentations"
+    shutil.copy(raw / "labelsTr" / first, copies / third)
+    with pytest.raises(InputError, match=f"{third}, which changed"):
+        replan(planned)
+
+    (copies / third).unlink()
+    shutil.copy(raw / "labelsTr" / first, raw / "labelsTr" / second)
+    for folder in preprocessed.glob("nnUNetPlans_*"):
+        shutil.rmtree(folder)
+    replan(planned)
+    assert (copies / second).read_bytes() == (copies / first).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"channel_names": 1}, "channel_names"),
+        ({"dataset": {"a": "b"}}, "dataset.a"),
+        ({"labels": {"background": 0, "liver": 10**12}}, "liver|skips label 1"),
+        ({"labels": {"background": 0, "all": [1, 2, 3, 4, 5, 6]}}, "nnU-Net refuses"),
+    ],
+)
+def test_a_faulty_description_is_named(planned, raw, change, message):
+    edit_json(raw / "dataset.json", lambda description: description.update(change))
+
+    with pytest.raises(InputError, match=message):
+        replan(planned)
+
+
+@pytest.mark.parametrize("mm", [1e-3, 1e6])
+def test_a_spacing_past_the_limits_is_refused_before_any_case(planned, preprocessed, mm):
+    (planned / "bad.toml").write_text(f"[configurations.3d_fullres]\nspacing = {[mm] * 3}")
+
+    with pytest.raises(InputError, match="spacing"):
+        plan(DATASET, planned / "bad.toml", name="Other")
+    assert not any(preprocessed.glob("Other*"))

@@ -1,6 +1,7 @@
 """The final validation, against nnU-Net's own."""
 
 import json
+import pickle
 import re
 import shutil
 from pathlib import Path
@@ -22,7 +23,8 @@ from nnunet_organbench.inference.summary import write_summary
 from nnunet_organbench.io.written import Written
 from nnunet_organbench.training.record import validated_checkpoint
 from tests.inference.models import agreement, labels_of
-from tests.tiny import DATASET, make_trainer
+from tests.odd_files import ODD_HEADERS
+from tests.tiny import DATASET, make_trainer, replan
 
 
 def untrained(seed=0, fold=0):
@@ -172,3 +174,71 @@ def test_two_ranks_share_the_cases_that_are_left(planned, monkeypatch):
     logs = [(planned / f"{rank}.log").read_text() for rank in range(2)]
     assert [re.findall(r"predicting synthetic_00(.)", log) for log in logs] == [["1", "3"], ["2"]]
     assert (folder / "summary.json").read_text() == alone
+
+
+def correct(path):
+    image = nib.load(path)
+    nib.save(nib.Nifti1Image(np.ones(image.shape, np.uint8), image.affine), path)
+    return path.read_bytes()
+
+
+def as_0_2_0_left_it(folder):
+    shutil.move(folder / ".organbench/origin.json", folder / ".weights.json")
+    shutil.rmtree(folder / ".organbench")
+    (folder / "organbench.json").write_text('{"checkpoint": "final"}')
+
+
+@pytest.mark.parametrize("history", [lambda folder: None, as_0_2_0_left_it])
+def test_other_weights_replace_the_maps_unless_one_was_corrected(planned, history, capsys):
+    trainer, folder = untrained()
+    trainer.perform_actual_validation(True)
+    history(folder)
+    first, second = sorted(folder.glob("*.nii.gz"))
+    corrected, earlier = correct(first), second.read_bytes()
+    other, _ = untrained(seed=1)
+
+    with pytest.raises(SystemExit, match="2"):
+        other.perform_actual_validation()
+    assert f"holds {first.name}, " in capsys.readouterr().err
+    assert (first.read_bytes(), validated_checkpoint(folder.parent)) == (corrected, "final")
+
+    first.unlink()
+    other.perform_actual_validation()
+    assert second.read_bytes() != earlier
+    assert not any(folder.glob("*.npz"))
+
+
+@pytest.mark.parametrize("name", ["acdc", "metres", "other_qform"])
+def test_odd_headers_plan_and_validate_as_plain_ones_do(planned, name):
+    trainer, folder = untrained()
+    trainer.perform_actual_validation()
+    expected = {path.name: labels_of(path) for path in folder.glob("*.nii.gz")}
+    for kind in ("preprocessed", "results"):
+        shutil.rmtree(planned / f"nnUNet_{kind}")
+    raw = planned / "nnUNet_raw" / DATASET
+    for path in raw.glob("*Tr/*.nii.gz"):
+        nib.save(ODD_HEADERS[name](nib.load(path)), path)
+
+    plans = replan(planned)
+    untrained()[0].perform_actual_validation()
+
+    assert plans["configurations"]["3d_fullres"]["spacing"] == pytest.approx([16, 10, 10])
+    for file, labels in expected.items():
+        assert agreement(labels_of(folder / file), labels) > 0.999
+        ours, theirs = (nib.load(each / file).header for each in (folder, raw / "labelsTr"))
+        assert (ours.get_zooms(), ours["xyzt_units"]) == (theirs.get_zooms(), theirs["xyzt_units"])
+
+
+def test_a_model_that_0_2_0_planned_in_metres_can_be_validated(planned):
+    preprocessed = planned / "nnUNet_preprocessed" / DATASET
+    for path in preprocessed.glob("gt_segmentations/*"):
+        nib.save(ODD_HEADERS["metres"](nib.load(path)), path)
+        file = preprocessed / "nnUNetPlans_3d_fullres" / path.name.replace(".nii.gz", ".pkl")
+        _, as_read = NibabelIOWithReorient().read_seg(str(path))
+        file.write_bytes(pickle.dumps(pickle.loads(file.read_bytes()) | as_read))
+    trainer, folder = untrained()
+
+    trainer.perform_actual_validation()
+
+    units = {nib.load(path).header.get_xyzt_units()[0] for path in folder.glob("*.nii.gz")}
+    assert (units, validated_checkpoint(folder.parent)) == ({"meter"}, "final")
