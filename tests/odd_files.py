@@ -21,7 +21,7 @@ ODD_HEADERS = {
     "acdc": lambda image: placed(image, image.affine, np.diag([-1, -1, 1, 1])),
     "metres": lambda image: in_unit(image, "meter", 1000),
     "microns": lambda image: in_unit(image, "micron", 0.001),
-    "other_qform": lambda image: placed(image, np.diag([-1, 1, 1, 1]) @ image.affine, image.affine),
+    "other_qform": lambda image: placed(image, image.affine + 30 * np.eye(4, k=3), image.affine),
     "fourth_axis": lambda image: nib.Nifti1Image(
         np.asarray(image.dataobj)[..., None], image.affine
     ),

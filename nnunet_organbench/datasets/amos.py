@@ -5,7 +5,6 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from nnunet_organbench.datasets.images import require_intact
 from nnunet_organbench.datasets.layout import ct_description, source_of
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, user_path
@@ -120,7 +119,7 @@ def find_cases(source: Path) -> dict[str, tuple[Path, Path]]:
 def _check_case(image: Path, label: Path) -> None:
     volume = open_volume(image)
     open_volume(label).turn_to(volume)
-    require_intact(label)
+    open_volume(label).verify()
     # Every slab is read, since the checksum comes after the last.
     if min(volume.scaled(slab).min() for slab in volume.slabs()) > HIGHEST_MINIMUM_HU:
         raise InputError(

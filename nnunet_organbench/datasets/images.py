@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.limits import MAX_VOXELS
-from nnunet_organbench.io.readers.formats import Volume, open_volume, volume_name
+from nnunet_organbench.io.readers.formats import Volume, volume_name
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,6 @@ def list_images(folder: Path, ending: str) -> Images:
     if not cases:
         raise InputError(f"{folder} has no images named CASE_0000{ending}. Check their names.")
     return Images(ending, dict(sorted(cases.items())), strays)
-
-
-def require_intact(path: Path) -> None:
-    """Read a file to its checksum. nnU-Net's readers stop at the last voxel, before it."""
-    deque(open_volume(path).slabs(), 0)
 
 
 def resampled_size(image: Volume, spacing_mm: Sequence[float]) -> int:

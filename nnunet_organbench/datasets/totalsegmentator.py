@@ -10,7 +10,6 @@ from pathlib import Path
 import nibabel as nib
 import pandas as pd
 
-from nnunet_organbench.datasets.images import require_intact
 from nnunet_organbench.datasets.layout import source_of
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, json_bytes, read_text, user_path
@@ -114,7 +113,7 @@ def _convert(subject: Path, layout: LabelSet, written: Written, image: str, labe
     masks = find_masks(subject, layout, members)
     open_volume(masks["liver"]).turn_to(open_volume(ct))
     if not written.made_from(image, origin := source_of(written, subject.parent, [ct])):
-        require_intact(ct)
+        open_volume(ct).verify()
         written.write(image, partial(shutil.copyfile, ct), origin)
     if not written.made_from(labels, origin := source_of(written, subject.parent, masks.values())):
         merged = read_mask_folder(subject, amos, layout)

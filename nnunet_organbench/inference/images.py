@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 
-from nnunet_organbench.datasets.images import require_intact, resampled_size
+from nnunet_organbench.datasets.images import resampled_size
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.export import Case
 from nnunet_organbench.inference.model import TrainedModel
@@ -68,6 +68,8 @@ def _check_headers(model: TrainedModel, files: Sequence[Path]) -> tuple[Configur
     first, *others = map(open_volume, files)
     for other in others:
         other.turn_to(first)
+    for note in first.notes:
+        print(f"In {first.path}, {note}.")
     configuration = _in_millimetres(model, first)
     after = resampled_size(first, configuration.spacing)
     return configuration, len(files) * (first.grid.size + after)
@@ -93,7 +95,7 @@ def _preprocess(
     try:
         output = predictions.output(name)
         for file in files:
-            require_intact(file)
+            open_volume(file).verify()  # nnU-Net's readers stop before the checksum
         with plain_files(files, model.plans.plans["image_reader_writer"]) as plain:
             image, _, properties = planned_preprocessor(configuration).run_case(
                 plain, None, model.plans, configuration, model.dataset_json

@@ -36,8 +36,8 @@ def open_folder(
     earlier = recorded_origin(folder)
     if earlier == predictions.origin and not keep:
         written.advice = "Add --continue_prediction to keep them, give another folder with -o"
-    elif keep and earlier not in (None, predictions.origin) and predictions.cases_on_disk():
-        written.require_ours(case + model.ending for case in predictions.cases_on_disk())
+    elif keep and earlier != predictions.origin and (made := predictions.sources()):
+        written.require_ours(made)  # or else the advice below would not work
         raise InputError(
             f"{folder} was predicted with {difference(earlier or {}, predictions.origin)}. Use the "
             "same again, or drop --continue_prediction to predict every case anew."

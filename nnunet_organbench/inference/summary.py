@@ -1,6 +1,5 @@
 """nnU-Net's `summary.json`, from one pass over each pair of maps and not a dozen for each label."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress, product
@@ -17,6 +16,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.readers.maps import read_label_map
 from nnunet_organbench.io.written import Written
+from nnunet_organbench.metrics.overlap import dice, iou
 from nnunet_organbench.processes import for_each
 
 SUMMARY = "summary.json"
@@ -98,6 +98,5 @@ def _metrics(confusion: np.ndarray, region: int | tuple[int, ...]) -> dict[str, 
         for true in (inside, ~inside)
         for predicted in (inside, ~inside)
     )
-    union = tp + fp + fn or math.nan
-    overlap = {"Dice": 2 * tp / (tp + union), "IoU": tp / union}
+    overlap = {"Dice": dice(tp, tp + fn, tp + fp), "IoU": iou(tp, tp + fn, tp + fp)}
     return overlap | {"TP": tp, "FP": fp, "FN": fn, "TN": tn, "n_pred": tp + fp, "n_ref": tp + fn}

@@ -17,7 +17,7 @@ from filelock import FileLock
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import aside, digest, read_json, write_json
 from nnunet_organbench.io.checksums import Checksums
-from nnunet_organbench.io.readers.formats import volume_name
+from nnunet_organbench.io.readers.formats import open_volume, volume_name
 from nnunet_organbench.io.readers.maps import read_label_map
 from nnunet_organbench.io.written import RECORDS, Owner, Save, Written
 from nnunet_organbench.wording import listing
@@ -95,7 +95,8 @@ class Predictions:
         """Describe the job. Nothing is read or written yet.
 
         Args:
-            origin: The model and its settings, as JSON.
+            origin: The model and its settings, as JSON. Another origin may take the folder over
+                only if it has the same `job`, or none.
             images: Every case of the job, with the files that it is predicted from.
             engine, model: Which fast parts run (as JSON), and the model's name. Both are recorded
                 with each map, and neither makes one stale.
@@ -147,7 +148,10 @@ class Predictions:
         if not all(self.written.made_from(name, self.source(case)) for name in names):
             return False
         if self.written.owner(label_map) is Owner.EDITOR:
-            read_label_map(self.folder / label_map)  # a correction is done, but damage is not
+            try:  # a corrected map is done, but a damaged one is not
+                open_volume(self.folder / label_map).verify()
+            except InputError:
+                return False
         records = map(self.written.record, others)
         return not any(record and record.notes.get("turned") for record in records)
 
@@ -222,7 +226,10 @@ class Predictions:
     def adopt(
         self, case: str, *, probabilities: bool = True, sure: bool = True, proven: bool = True
     ) -> None:
-        """Record a case's files that nnU-Net or 0.2.0 wrote. See `inherit`."""
+        """Record a case's files that nnU-Net or 0.2.0 wrote. See `inherit`.
+
+        Their probabilities may be `turned` to RAS. Such are kept, but never count as done.
+        """
         unsure = {"case": case, "origin": self.origin, "images": None}
         source = self.source(case) if sure else unsure
         label_map, *others = self.files(case, probabilities=probabilities)
@@ -277,6 +284,8 @@ class Predictions:
 
     def _other_origins_files(self, earlier: Origin | None) -> list[str]:
         """Name all that must go before this origin can have the folder."""
+        if earlier and earlier.get("job") != self.origin.get("job"):
+            raise InputError(f"{self.folder} is kept for another job's maps. Give another folder.")
         sources = self.sources()
         if others := {source["case"] for source in sources.values()} - self.images.keys():
             raise InputError(

@@ -164,7 +164,10 @@ def _describe(plans: dict[str, Any], raw: RawDataset, splits: list[Split]) -> No
         spacing = " × ".join(f"{mm:.3g}" for mm in configuration["spacing"])
         patch = " × ".join(map(str, configuration["patch_size"]))
         print(f"  {name}: spacing {spacing} mm, patch {patch}")
-    images = (open_volume(case.images[0]) for case in raw.cases.values())
+    images = [open_volume(case.images[0]) for case in raw.cases.values()]
+    for note in dict.fromkeys(note for image in images for note in image.notes):
+        files = (image.path.name for image in images if note in image.notes)
+        print(f"  note: in {listing(files, 3)}, {note}")
     if any(unit_dropped_mm(image, raw.reader) != 1 for image in images):
         print("  note: images are converted to mm. nnUNetv2_predict cannot; use organbench predict")
     for reason in unfit_architectures(plans):

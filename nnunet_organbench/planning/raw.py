@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnunet_organbench.datasets.images import list_images, require_intact
+from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest
 from nnunet_organbench.io.checksums import Checksums, ends_digest
@@ -143,7 +143,7 @@ def check_cases(raw: RawDataset, *, workers: int) -> None:
         for other in others:
             other.turn_to(first)
         for image in case.images:
-            require_intact(image)
+            open_volume(image).verify()
         if (highest := np.max(read_label_map(case.label).labels)) not in known:
             raise InputError(
                 f"{case.label} holds the id {highest}, which dataset.json lacks. Fix one of them."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
 
@@ -19,6 +20,7 @@ from nnunet_organbench.progress import progress
 from nnunet_organbench.training.recipe import RecipeTrainer
 from nnunet_organbench.training.record import validated_checkpoint, validation_note
 
+_JOB: dict[str, Any] = {"job": "validation"}
 # Where 0.2.0 noted the weights that made the maps beside it.
 _WEIGHTS = ".weights.json"
 # The ranks meet after this many cases each, so that none waits long enough for NCCL to give up.
@@ -40,7 +42,7 @@ def validate(
     model, names = _live_model(trainer), sorted(trainer.do_split()[1])
     note = validation_note(Path(trainer.output_folder))
     written, is_first = Written(note.parent, "Move that folder away"), trainer.local_rank == 0
-    origin, cases = {"weights": model.weights_digest()}, dict.fromkeys(names, ())
+    origin, cases = _JOB | {"weights": model.weights_digest()}, dict.fromkeys(names, ())
     predictions = Predictions(written, model.ending, origin, cases, model=checkpoint)
     grid = model.configuration
     by_stock = bool(not_covered(grid, model.dataset_json) or grid.next_stage_names)
@@ -90,7 +92,7 @@ def _inherit(predictions: Predictions, trainer: RecipeTrainer, checkpoint: str |
     origin = read_json(mark) if mark.is_file() else origin
     unedited = summarised_maps(_references(trainer), folder, trainer.label_manager)
     proven = {name.removesuffix(ending) for name in unedited}
-    earlier = Predictions(predictions.written, ending, origin, predictions.images)
+    earlier = Predictions(predictions.written, ending, _JOB | origin, predictions.images)
     earlier.inherit(proven.__contains__, proven=proven, ours=[SUMMARY])
     mark.unlink(missing_ok=True)
 

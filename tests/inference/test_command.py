@@ -238,7 +238,7 @@ def test_continuing_keeps_a_corrected_map_and_names_a_damaged_one(run):
     assert "Keeping a, edited" in run("-f 0 --continue_prediction")
 
     Path("out/b.nii.gz").write_bytes(Path("out/b.nii.gz").read_bytes()[:-9])
-    assert "b.nii.gz cannot be read" in run("-f 0 --continue_prediction", 2)
+    assert "b.nii.gz, which changed after" in run("-f 0 --continue_prediction", 2)
 
 
 def test_a_folder_of_other_cases_labels_is_refused(run):

@@ -12,6 +12,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench import predict
 from nnunet_organbench.inference.file_axes import FileAxes
+from nnunet_organbench.io.plain_headers import plain_files
 from nnunet_organbench.io.readers.formats import open_volume
 from tests.inference.models import (
     blobs,
@@ -21,7 +22,7 @@ from tests.inference.models import (
     write_images,
     write_model,
 )
-from tests.odd_files import ODD_HEADERS
+from tests.odd_files import ODD_HEADERS, placed
 
 READERS = ["NibabelIO", "NibabelIOWithReorient", "SimpleITKIO", "SimpleITKIOWithReorient"]
 TURNS = [
@@ -93,6 +94,20 @@ def test_a_unit_that_itk_drops_is_applied(tmp_path, ending):
 
     np.testing.assert_array_equal(*map(sitk.GetArrayFromImage, (actual, expected)))
     assert actual.IsSameImageGeometryAs(expected, 1e-4)
+
+
+@pytest.mark.parametrize("reader", READERS[1::2])
+@pytest.mark.parametrize("form", range(2))
+def test_labels_drawn_on_either_form_lie_on_their_image(tmp_path, reader, form):
+    image = blobs((9, 8, 7))
+    forms = np.diag([-1, 1, 1, 1]) @ image.affine, image.affine
+    files = tmp_path / "image.nii.gz", tmp_path / "labels.nii.gz"
+    nib.save(placed(image, *forms), files[0])
+    nib.save(nib.Nifti1Image(image.dataobj, forms[form]), files[1])
+    io = PlansManager(stock_plans(reader=reader)).image_reader_writer_class()
+
+    with plain_files(files, reader) as plain:
+        np.testing.assert_array_equal(*(io.read_images([path])[0] for path in plain))
 
 
 def test_channels_may_be_stored_in_different_orientations(tmp_path):

@@ -65,9 +65,9 @@ def test_no_history_loses_a_users_file_or_mixes_two_models(seed):
             save(path, EDIT, step)
             theirs[path] = path.read_bytes()
         elif action == "D":
-            for path in [*theirs, path]:
-                path.unlink(missing_ok=True)
-                theirs.pop(path, None)
+            for each in [*theirs, path]:
+                each.unlink(missing_ok=True)
+            theirs.clear()
         elif action == "I":
             Path(case).write_text(str(step))
         else:

@@ -293,7 +293,8 @@ def test_edits_among_the_preprocessed_files_are_kept(planned, preprocessed, file
     assert {path: path.read_bytes() for path in preprocessed.glob("*.json")} == before
 
 
-def test_a_reference_is_copied_again_only_if_the_copy_is_unedited(planned, raw, preprocessed):
+def test_only_an_unedited_reference_is_copied_again(planned, raw, preprocessed, monkeypatch):
+    monkeypatch.setattr(fingerprint, "SAMPLES", 10**4)
     first, second, third = (f"synthetic_00{number}.nii.gz" for number in range(3))
     copies = preprocessed / "gt_segmentations"
     shutil.copy(raw / "labelsTr" / first, copies / third)
@@ -324,6 +325,7 @@ def test_a_faulty_description_is_named(planned, raw, change, message):
         replan(planned)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("mm", [1e-3, 1e6])
 def test_a_spacing_past_the_limits_is_refused_before_any_case(planned, preprocessed, mm):
     (planned / "bad.toml").write_text(f"[configurations.3d_fullres]\nspacing = {[mm] * 3}")

@@ -9,6 +9,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import torch
 import torch.distributed as dist
 from nnunetv2.evaluation.evaluate_predictions import compute_metrics, load_summary_json
@@ -17,12 +18,13 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 from torch.nn.parallel import DistributedDataParallel
 
-from nnunet_organbench import predict
+from nnunet_organbench import InputError, predict
 from nnunet_organbench.inference.export import Export
 from nnunet_organbench.inference.summary import write_summary
 from nnunet_organbench.io.written import Written
+from nnunet_organbench.planning import fingerprint
 from nnunet_organbench.training.record import validated_checkpoint
-from tests.inference.models import agreement, labels_of
+from tests.inference.models import agreement, labels_of, write_model
 from tests.odd_files import ODD_HEADERS
 from tests.tiny import DATASET, make_trainer, replan
 
@@ -183,7 +185,8 @@ def correct(path):
 
 
 def as_0_2_0_left_it(folder):
-    shutil.move(folder / ".organbench/origin.json", folder / ".weights.json")
+    weights = json.loads((folder / ".organbench/origin.json").read_text())["weights"]
+    (folder / ".weights.json").write_text(json.dumps({"weights": weights}))
     shutil.rmtree(folder / ".organbench")
     (folder / "organbench.json").write_text('{"checkpoint": "final"}')
 
@@ -208,25 +211,41 @@ def test_other_weights_replace_the_maps_unless_one_was_corrected(planned, histor
     assert not any(folder.glob("*.npz"))
 
 
-@pytest.mark.parametrize("name", ["acdc", "metres", "other_qform"])
-def test_odd_headers_plan_and_validate_as_plain_ones_do(planned, name):
+def test_odd_headers_plan_and_validate_as_plain_ones_do(planned, monkeypatch):
+    monkeypatch.setattr(fingerprint, "SAMPLES", 10**4)
+    raw, folder = planned / "nnUNet_raw" / DATASET, untrained()[1]
+
+    def validated():
+        for kind in ("preprocessed", "results"):
+            shutil.rmtree(planned / f"nnUNet_{kind}")
+        plans = replan(planned)
+        untrained(fold="all")[0].perform_actual_validation()
+        return plans, sorted(folder.parents[1].glob("fold_all/validation/*.nii.gz"))
+
+    expected = [*map(labels_of, validated()[1])]
+    for case, kind in enumerate(("acdc", "metres", "microns", "other_qform")):
+        for path in raw.glob(f"*Tr/synthetic_00{case}*"):
+            nib.save(ODD_HEADERS[kind](nib.load(path)), path)
+    sitk.WriteImage(sitk.ReadImage(path := raw / "labelsTr/synthetic_000.nii.gz"), path)  # redrawn
+
+    plans, maps = validated()
+
+    assert plans["image_reader_writer"] == "SimpleITKIOWithReorient"
+    assert plans["configurations"]["3d_fullres"]["spacing"] == pytest.approx([16, 10, 10])
+    for path, labels in zip(maps[:3], expected, strict=False):
+        assert agreement(labels_of(path), labels) > 0.999
+    for path, image in zip(maps, sorted(raw.glob("imagesTr/*")), strict=True):
+        np.testing.assert_array_equal(nib.load(path).affine, nib.load(image).affine)
+        assert nib.load(path).header["xyzt_units"] == nib.load(image).header["xyzt_units"]
+
+
+def test_a_validation_folder_is_refused_for_other_predictions(planned):
     trainer, folder = untrained()
     trainer.perform_actual_validation()
-    expected = {path.name: labels_of(path) for path in folder.glob("*.nii.gz")}
-    for kind in ("preprocessed", "results"):
-        shutil.rmtree(planned / f"nnUNet_{kind}")
-    raw = planned / "nnUNet_raw" / DATASET
-    for path in raw.glob("*Tr/*.nii.gz"):
-        nib.save(ODD_HEADERS[name](nib.load(path)), path)
+    images = planned / "nnUNet_raw" / DATASET / "imagesTr"
 
-    plans = replan(planned)
-    untrained()[0].perform_actual_validation()
-
-    assert plans["configurations"]["3d_fullres"]["spacing"] == pytest.approx([16, 10, 10])
-    for file, labels in expected.items():
-        assert agreement(labels_of(folder / file), labels) > 0.999
-        ours, theirs = (nib.load(each / file).header for each in (folder, raw / "labelsTr"))
-        assert (ours.get_zooms(), ours["xyzt_units"]) == (theirs.get_zooms(), theirs["xyzt_units"])
+    with pytest.raises(InputError, match="kept for another job"):
+        predict(images, folder, write_model(planned / "other"), device="cpu")
 
 
 def test_a_model_that_0_2_0_planned_in_metres_can_be_validated(planned):
