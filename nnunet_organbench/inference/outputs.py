@@ -59,7 +59,7 @@ def _descriptions(model: TrainedModel, *, probabilities: bool) -> dict[str, Any]
 
 
 def _inherit(predictions: Predictions, model: TrainedModel, images: Path) -> None:
-    """Record the maps of a folder that 0.2.0 filled with this model. Refuse it for any other."""
+    """Record this model's maps from 0.2.0, or copied without their records. Refuse any other's."""
     folder, file = predictions.folder, predictions.folder / ARGUMENTS
     if not file.is_file() or recorded_origin(folder) is not None:
         return
@@ -69,8 +69,9 @@ def _inherit(predictions: Predictions, model: TrainedModel, images: Path) -> Non
             f"{folder} was filled by nnUNetv2_predict, which does not say with which model. Give "
             "another folder with -o, or finish this one with nnUNetv2_predict."
         )
-    # 0.2.0 knew the weights by another digest, and did not look at the plans.
-    now = predictions.origin | {"weights": model.weights_digest()}
+    now = predictions.origin
+    if now.keys() - last[SETTINGS_KEY].keys():  # 0.2.0 knew the weights by another digest
+        now = now | {"weights": model.weights_digest()}
     if any(last[SETTINGS_KEY].get(name, value) != value for name, value in now.items()):
         raise InputError(
             f"{folder} was predicted with {difference(last[SETTINGS_KEY], now)}, and has no "

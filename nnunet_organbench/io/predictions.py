@@ -308,8 +308,8 @@ class Predictions:
             then.shape != now.shape or (then == now)[(then | now) > 0].mean() < _SAME_MODEL_SHARE
         ):
             raise InputError(
-                f"{old} is from organbench 0.2.0, and is not what this model predicts now. It was "
-                "edited, or comes from another model or image. Move it away."
+                f"{old} has no checksum (0.2.0 kept none), and is not what this model predicts "
+                "now. It was edited, or comes from another model or image. Move it away."
             )
         self.adopt(case, proven=equal)
         return not equal

@@ -38,7 +38,7 @@ class Owner(Enum):
 _REASONS = {
     Owner.OTHER: "which organbench has no record of writing",
     Owner.EDITOR: "which changed after organbench wrote it",
-    Owner.EARLIER: "from organbench 0.2.0, which kept no checksums to show an edit",
+    Owner.EARLIER: "which may have been edited, as no checksum was kept (0.2.0 kept none)",
 }
 
 

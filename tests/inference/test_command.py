@@ -254,3 +254,11 @@ def test_an_image_whose_checksum_fails_is_not_predicted(run):
 
     assert "b_0000.nii.gz cannot be read" in run("-f 0", 2)
     assert written() == ["a", "c"]
+
+
+def test_a_folder_that_was_copied_without_its_records_goes_on(run):
+    run("-f 0 -num_parts 2")
+    shutil.rmtree("out/.organbench")
+
+    assert "predicted with folds" in run("-f 1", 2)
+    assert "Predicting 1 of 3" in run("-f 0 --continue_prediction")

@@ -157,7 +157,7 @@ def test_its_maps_give_way_to_other_weights_unless_corrected(finished, corrected
 
     predict_step(2 * corrected)
 
-    assert ("holds new_1.nii.gz, from organbench 0.2.0" in capsys.readouterr().err) == corrected
+    assert ("holds new_1.nii.gz, which may have been" in capsys.readouterr().err) == corrected
     assert ((MAPS / "new_1.nii.gz").read_bytes() == b"mine") == corrected
 
 
