@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from nnunet_organbench import InputError, evaluate
@@ -119,3 +120,99 @@ def test_dice_equals_nnunets_summary(tmp_path, regions):
     ours = evaluate(truth, net, labels=labels).summary.query("metric == 'dice'").set_index("organ")
     expected = [each["Dice"] for each in (*theirs["mean"].values(), theirs["foreground_mean"])]
     assert ours["mean"][["x", "y", "z", "overall"]].tolist() == pytest.approx(expected, abs=1e-12)
+
+
+def summarise(folder):
+    maps = sorted(folder.glob("*.nii.gz"))
+    rows = [{"prediction_file": str(path)} for path in maps]
+    save_json(folder / "summary.json", {"metric_per_case": rows})
+
+
+def disguise(validation, how, tmp_path):
+    """Return a path to a fold's maps that does not show where they are from."""
+    path = tmp_path / "elsewhere/unet"
+    path.parent.mkdir()
+    if how == "link":
+        path.symlink_to(validation)
+    elif how == "link to the fold":
+        path.symlink_to(validation.parent)
+    elif how == "linked files":
+        path.mkdir()
+        for file in validation.iterdir():
+            (path / file.name).symlink_to(file)
+    elif how == "renamed fold":
+        fold = validation.parent.name.removeprefix("fold_")
+        save_json(validation.parent / "debug.json", {"fold": fold})
+        validation.parent.rename(path)
+    else:
+        if how == "summary":
+            summarise(validation)
+        else:
+            fold = validation.parent.name.removeprefix("fold_")
+            save_json(validation / "organbench.json", {"fold": fold})
+        validation.rename(path)
+    return path
+
+
+DISGUISES = ["link", "link to the fold", "linked files", "renamed fold", "summary", "record"]
+
+
+@pytest.mark.parametrize("how", DISGUISES)
+def test_fold_all_keeps_its_warning_under_any_name(truth, model, tmp_path, how):
+    for case in "abcd":
+        save(model / f"fold_all/validation/{case}.nii.gz", abdomen(1))
+    path = disguise(model / "fold_all/validation", how, tmp_path)
+    assert "trained on the very cases" in score_folders(truth, path).findings[0]
+
+
+@pytest.mark.parametrize("how", DISGUISES)
+def test_a_fold_stays_cross_validated_under_any_name(truth, model, tmp_path, how):
+    shutil.copy(model / "splits_final.json", truth.parent)
+    path = disguise(model / "fold_0/validation", how, tmp_path)
+    assert folds(score_folders(truth, path)) == {"a": 0, "b": 0}
+
+
+def test_fold_all_renamed_to_a_number_is_still_fold_all(truth, model):
+    shutil.rmtree(model / "fold_1")
+    summarise(shutil.copytree(truth, model / "fold_all/validation"))
+    shutil.rmtree(model / "fold_0")
+    (model / "fold_all").rename(model / "fold_0")
+    assert "trained on the very cases" in score_folders(truth, model).findings[0]
+
+
+def test_listed_files_keep_their_folds(truth, model):
+    files = {"reference": truth.glob("[abc].*"), "m": model.glob("*/validation/*")}
+    rows = [(f.name[0], source, f) for source, paths in files.items() for f in paths]
+    scores = score_folders(cases=pd.DataFrame(rows, columns=["case", "source", "path"]))
+    assert folds(scores) == {"a": 0, "b": 0, "c": 1}
+    assert scores.cases.organ[0] == "spleen"
+
+
+def test_ensembles_of_folds_are_cross_validated_models(truth, model, tmp_path):
+    (model.parent / "ensembles").mkdir()
+    assert {*score_folders(truth, sorted(model.parent.iterdir())).cases.model} == {model.name}
+    ensemble = model.parent / f"ensembles/ensemble___{model.name}___Other___0_1"
+    for case in "abc":
+        save(ensemble / f"{case}.nii.gz", abdomen(2))
+
+    results = evaluate(truth, sorted(model.parent.iterdir()))
+
+    assert results.cases.groupby("model").fold.agg(set).to_dict() == {
+        model.name: {0, 1},
+        ensemble.name: {0, 1},
+    }
+    assert results.tests.empty
+    summarise(ensemble)
+    ensemble.rename(tmp_path / "best")
+    assert folds(score_folders(truth, tmp_path / "best")) == {"a": 0, "b": 0, "c": 1}
+    shutil.rmtree(model)
+    alone = score_folders(truth, tmp_path / "best", only_predicted=True)
+    assert folds(alone) == dict.fromkeys("abc", -1)
+
+
+def test_folds_copied_into_one_folder_are_not_all_the_last_one(truth, model, tmp_path):
+    for fold in (0, 1):
+        summarise(model / f"fold_{fold}/validation")
+        shutil.copytree(model / f"fold_{fold}/validation", tmp_path / "all", dirs_exist_ok=True)
+    scores = score_folders(truth, tmp_path / "all", only_predicted=True)
+    assert folds(scores) == {"a": 0, "b": 0, "c": 1}

@@ -16,9 +16,11 @@ from nnunet_organbench.analysis.overlay_files import find_overlays
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.io.sheets import csv_bytes
 from nnunet_organbench.io.structures import NamedFile
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.scoring import cohort, pairs
 from nnunet_organbench.scoring.folders import score_folders
-from tests.io.samples import abdomen, save
+from tests.io.samples import LABELS, abdomen, save, save_json
+from tests.io.writers import write_metaimage, write_nifti, write_nrrd
 
 
 @pytest.fixture
@@ -168,3 +170,32 @@ def test_compare_keeps_the_overlays_while_they_show_its_scores(study):
     assert len(find_overlays(compare(out), (out / "cases.csv").read_bytes())) == 4  # of five
     wider = compare([out, compare(out).cases.assign(model="other")])
     assert not find_overlays(wider, csv_bytes(wider.cases))
+
+
+@pytest.mark.parametrize(
+    ("ending", "write"), [(".hdr", write_nifti), (".nhdr", write_nrrd), (".mhd", write_metaimage)]
+)
+def test_a_change_to_voxels_that_lie_apart_from_their_header_is_noticed(study, ending, write):
+    (study / "net/a.nii.gz").unlink()
+    header = write(study / f"net/a{ending}", abdomen(1))
+    run(study)
+    changed = write(study / f"new/a{ending}", abdomen())
+    (voxels,) = set(changed.parent.iterdir()) - {changed}
+    shutil.copy(voxels, header.parent)
+    assert set(run(study).query("case == 'a'").dice) == {1.0}
+
+
+def test_a_change_to_a_dataset_json_is_noticed(study):
+    for side in ("truth", "net"):
+        save_json(study / side / "dataset.json", {"labels": LABELS})
+    assert run(study).dice[0] == 1
+    save_json(study / "net/dataset.json", {"labels": LABELS | {"spleen": 2, "right_kidney": 1}})
+    assert run(study).dice[0] == 0
+
+
+def test_a_map_that_was_edited_after_we_predicted_it_is_a_finding(study):
+    Written(study / "net").write("c.nii.gz", lambda path: save(path, abdomen(2)))
+    assert not score_folders(study / "truth", study / "net").findings
+    save(study / "net/c.nii.gz", abdomen(1))
+    (finding,) = score_folders(study / "truth", study / "net").findings
+    assert finding.startswith("1 map of net changed after the prediction (c.nii.gz)")

@@ -5,6 +5,7 @@ The voxels are streamed here, since ITK holds them whole and passes over a faile
 
 import math
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,8 @@ _MM_PER_UNIT = {
     **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
 }
 _NRRD_COMPRESSION = {"raw": None, "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"}
+# ITK's NRRD code keeps its state in globals.
+_ITK_LOCK = threading.Lock()
 
 
 def open_nrrd(path: Path) -> Volume:
@@ -91,7 +94,8 @@ def _itk_header(path: Path, kind: str) -> Any:
     reader = sitk.ImageFileReader()
     reader.SetImageIO(kind)
     reader.SetFileName(str(path))
-    reader.ReadImageInformation()
+    with _ITK_LOCK:
+        reader.ReadImageInformation()
     return reader
 
 
@@ -128,7 +132,8 @@ def _read_whole(header: Any, voxels: int, channels: int) -> Iterator[Block]:
     """For the rare files whose voxels are text, or follow lines of it."""
     import SimpleITK as sitk
 
-    image = sitk.ReadImage(header.GetFileName(), imageIO=header.GetImageIO())
+    with _ITK_LOCK:
+        image = sitk.ReadImage(header.GetFileName(), imageIO=header.GetImageIO())
     # The view dies with `image`, but the slabs are copies.
     values = sitk.GetArrayViewFromImage(image).reshape(-1, voxels, header.GetNumberOfComponents())
     for channel, flat in enumerate(values.transpose(0, 2, 1).reshape(channels, voxels)):
