@@ -6,12 +6,12 @@ from typing import Any
 
 from nnunet_organbench.analysis.writing import Costs, check_options, write_results
 from nnunet_organbench.files import PathLike, user_path
-from nnunet_organbench.io.case_file import CaseFile
-from nnunet_organbench.io.discovery import Predictions
+from nnunet_organbench.io.discovery.case_file import CaseFile
+from nnunet_organbench.io.discovery.paths import Predictions
 from nnunet_organbench.io.labels import LabelChoice
+from nnunet_organbench.report.plots import PlottableResults
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice
-from nnunet_organbench.stats.results import Results
 
 CACHE = ".scores"
 
@@ -37,7 +37,7 @@ def evaluate(
     costs: Costs | None = None,
     seed: int = 0,
     margin: Mapping[str, float] | None = None,
-) -> Results:
+) -> PlottableResults:
     """Score one or more models organ by organ, as `organbench-evaluate` does.
 
     Args:

@@ -29,13 +29,16 @@ _CHOICE_HELP = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add this command's arguments."""
-    parser.add_argument("reference", nargs="?", metavar="REFERENCE", help="the true labels")
-    parser.add_argument(
+    reference = parser.add_argument("reference", metavar="REFERENCE", help="the true labels")
+    predictions = parser.add_argument(
         "predictions",
-        nargs="*",
+        nargs="+",
+        default=[],
         metavar="[NAME=]PREDICTIONS",
         help="one for each model, named after its folder unless NAME is given",
     )
+    # --cases replaces both. With nargs "?" and "*", no option could stand between them.
+    reference.required = predictions.required = False
     add = parser.add_argument_group("scoring").add_argument
     add(
         "--cases",

@@ -1,13 +1,14 @@
 """The explicit list of cases in which all discovery ends."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike, user_path
-from nnunet_organbench.io.file_names import Role, role_of, without, words
+from nnunet_organbench.io.file_names import Role, owner, role_of, without
 from nnunet_organbench.io.labels import Vocabulary, is_anatomical, is_background, is_bundled_organ
 from nnunet_organbench.io.readers.formats import list_volumes, require_text_name
 
@@ -106,10 +107,15 @@ def list_masks(folder: Path) -> dict[str, Path]:
     inner = folder / MASK_FOLDER
     masks: dict[str, Path] = {}
     for stem, path in list_volumes(inner if inner.is_dir() else folder).items():
-        name = _structure_name(stem, folder.name)
+        name = _without_case(stem, folder.name)
         is_image = role_of(name) is Role.IMAGE and not is_anatomical(name)
         if name and not (is_image or is_background(name)):
             masks[stem if name in masks else name] = path
+    # liver_mask is the liver, if all are named so. Beside liver_gt, liver_pred would not be.
+    bare = {"_".join(w for w in name.split("_") if owner(w)): name for name in masks}
+    added = {without(name, organ) for organ, name in bare.items()}
+    if len(bare) == len(masks) and len(added) == 1 and any(map(is_bundled_organ, bare)):
+        return {organ: masks[name] for organ, name in bare.items()}
     return masks
 
 
@@ -118,9 +124,9 @@ def find_masks(folder: Path, labels: Vocabulary, organs: list[str]) -> dict[str,
     return Masks(str(folder), list_masks(folder)).select(labels, organs)
 
 
-def _structure_name(stem: str, case: str) -> str:
-    """Drop the case's name from a mask's, and a word such as "mask" from a known organ's."""
-    rest = None if is_bundled_organ(stem) else without(stem, case)
-    name = stem if rest is None or (not rest and is_anatomical(stem)) else "_".join(rest)
-    bare = "_".join(word for word in words(name) if not role_of(word).is_labels)
-    return bare if bare != "_".join(words(name)) and is_bundled_organ(bare) else name
+def _without_case(stem: str, case: str) -> str:
+    """Drop the case's name from either end of a file's, unless the whole is an organ's."""
+    if is_bundled_organ(stem) or (stem == case and is_anatomical(stem)):
+        return stem
+    own = re.escape(case)
+    return re.sub(rf"^{own}($|[\W_]+)|[\W_]+{own}$", "", stem, count=1, flags=re.IGNORECASE)

@@ -178,7 +178,10 @@ def held_out_cases(
 
 def traced(model: str, found: CaseList, reference: Path, folder: Path | None = None) -> CaseList:
     """Add what is known of maps that came from nnU-Net's validation, wherever they lie now."""
-    homes = {case: (file.resolve().parent, file.parent) for case, file in found.maps.items()}
+    homes = {
+        case: (Path(os.path.realpath(file)).parent, file.parent)
+        for case, file in found.maps.items()
+    }
     origins = {home: origin_of(home) for home in {folder, *sum(homes.values(), ())} if home}
     places = {
         case: place
@@ -202,10 +205,14 @@ def traced(model: str, found: CaseList, reference: Path, folder: Path | None = N
             own = place.cases or [case for case in places if places[case] == place]
             held_out |= dict.fromkeys(own, place.fold)
     is_whole = not found.is_single and held_out.keys() >= found.cases.keys()
+    # Several folds may have been copied into one folder, under the record of the last.
+    splits = (_find_split(member, reference)[1] for place in known for member in place.members)
+    folds = {case: n for split in splits for n, cases in enumerate(split) for case in cases}
+    folds |= held_out
     return replace(
         found,
         layout=f"{found.layout}, from nnU-Net's cross-validation",
-        folds={case: held_out.get(case, UNKNOWN_FOLD) for case in found.cases},
+        folds={case: folds.get(case, UNKNOWN_FOLD) for case in found.cases},
         expected=frozenset(held_out) if is_whole else found.expected,
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from nibabel.orientations import apply_orientation, io_orientation
 
 from nnunet_organbench.io.grids import Grid, undone
-from nnunet_organbench.io.named_cases import NamedCases
+from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.readers.maps import read_values
 from nnunet_organbench.io.structures import joined
@@ -73,20 +73,3 @@ class CaseFiles:
         values = read_values(self._image, np.concatenate([each.ravel() for each in places]))
         parts = np.split(values, np.cumsum([each.size for each in places[:-1]], dtype=int))
         return [part.reshape(each.shape) for part, each in zip(parts, places, strict=True)]
-
-    def masks(self, model: str | None) -> Callable[[str], np.ndarray]:
-        """Read a model's prediction, or with None the reference, to give each organ's mask."""
-        crops = self.crops(model)
-
-        def mask(organ: str) -> np.ndarray:
-            whole = np.zeros(self.shape, bool, order="F")
-            if found := crops(organ):
-                whole[found[0]] = found[1]
-            return whole
-
-        return mask
-
-    def image(self, slices: Sequence[int]) -> np.ndarray | None:
-        """Read these axial slices of the image, if there is one."""
-        parts = self.image_parts([np.s_[:, :, z : z + 1] for z in slices])
-        return np.concatenate(parts, axis=2) if parts else None

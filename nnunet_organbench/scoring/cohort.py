@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.labels import is_bundled_organ
-from nnunet_organbench.io.named_cases import Faults, NamedCases
+from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.structures import NamedFile, Structures, case_grid, joined
 from nnunet_organbench.processes import for_each

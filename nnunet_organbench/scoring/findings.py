@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from nnunet_organbench.io.labels import organ_key
-from nnunet_organbench.io.named_cases import NamedCases
+from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.written import Written
 from nnunet_organbench.scoring.rules import CaseMeasurements
 from nnunet_organbench.wording import count, listing

@@ -9,11 +9,12 @@ import pandas as pd
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
-from nnunet_organbench.io.case_file import CaseFile, read_case_file
 from nnunet_organbench.io.cases import Inputs, locate
-from nnunet_organbench.io.discovery import Predictions, discover, find_images
+from nnunet_organbench.io.discovery.case_file import CaseFile, read_case_file
+from nnunet_organbench.io.discovery.paths import Predictions, discover, find_images
+from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.labels import LabelChoice
-from nnunet_organbench.io.named_cases import Faults, NamedCases, name_cases
+from nnunet_organbench.io.naming.named_cases import NamedCases, name_cases
 from nnunet_organbench.processes import check_workers
 from nnunet_organbench.scoring import remarks
 from nnunet_organbench.scoring.case_maps import CaseFiles
@@ -94,11 +95,11 @@ def score_folders(
             "labels": ", ".join(dict.fromkeys(each.name for each in vocabularies[1:])) or None,
             "reference_labels": truth.vocabulary and truth.vocabulary.name,
             "only_predicted": only_predicted,
+            **({"left_out_cases": left_out} if left_out else {}),
         },
         inputs={
             **remarks.input_paths(inputs),
             "images": None if images is None else str(locate(images)),
-            "cases_left_out": left_out,
             "reading": remarks.reading_lines(truth, models),
         },
         findings=tuple(_findings(truth, models, chosen, left_out, measured)),

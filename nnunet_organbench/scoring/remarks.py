@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from nnunet_organbench.io.cases import Inputs
-from nnunet_organbench.io.named_cases import NamedCases
+from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.wording import count, listing
 
 REFERENCE = "the reference"

@@ -31,12 +31,6 @@ class CaseMaps(Protocol):
     def image_parts(self, boxes: Sequence[Box]) -> list[np.ndarray] | None:
         """Read the image in each of these thin boxes, if there is an image."""
 
-    def masks(self, model: str | None) -> Callable[[str], np.ndarray]:
-        """Read a model's prediction, or with None the reference, to give each organ's mask."""
-
-    def image(self, slices: Sequence[int]) -> np.ndarray | None:
-        """Read these axial slices of the image, if there is one."""
-
 
 @dataclass(frozen=True)
 class Scores:

@@ -5,7 +5,7 @@ from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.io.discovery import find_reference
+from nnunet_organbench.io.discovery.paths import find_reference
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.planning.folds import require_same_splits
 from nnunet_organbench.planning.json_files import read_description

@@ -6,6 +6,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import ndimage
 
 from nnunet_organbench import InputError, score_arrays
 from nnunet_organbench.io.readers.formats import SUFFIXES
@@ -236,7 +237,9 @@ def test_another_data_sets_ids_are_a_finding(study):
     assert not score(study, labels="flare22", reference_labels="amos").findings
 
 
-def test_a_case_is_loaded_for_the_report_in_ras(study):
+@pytest.mark.parametrize("orientation", ORIENTATIONS[::9])
+def test_a_case_is_loaded_for_the_report_in_ras(study, orientation):
+    save(study / "truth/a.nii.gz", abdomen(), orientation=orientation)
     image = np.arange(abdomen().size, dtype="i2").reshape(abdomen().shape)
     save(study / "images/a_0000.nrrd", image, orientation=ORIENTATIONS[13])
     save(
@@ -247,12 +250,16 @@ def test_a_case_is_loaded_for_the_report_in_ras(study):
     scores = score(study, labels="flare22", reference_labels="amos", images=study / "images")
     maps = scores.read_case("a")
     assert maps.spacing_mm == SPACING_MM
-    for organ, label in list(LABELS.items())[1:]:
-        assert np.array_equal(maps.masks(None)(organ), abdomen()[::-1] == label)
-        assert np.array_equal(maps.masks("net")(organ), abdomen(1)[::-1] == label)
-    assert not maps.masks("net")("liver").any()
-    assert np.array_equal(maps.image([7, 2]), image[::-1, :, [7, 2]])
-    assert scores.read_case("b").image([0]) is None
+    for model, labels in ((None, abdomen()), ("net", abdomen(1))):
+        for organ, label in list(LABELS.items())[1:]:
+            box, mask = maps.crops(model)(organ)
+            assert box == ndimage.find_objects(labels[::-1])[label - 1]
+            assert np.array_equal(mask, labels[::-1][box] == label)
+    assert maps.crops("net")("liver") is None
+    boxes = [np.s_[:, :, 7:8], np.s_[3:4, 2:9, :]]
+    for box, part in zip(boxes, maps.image_parts(boxes), strict=True):
+        assert np.array_equal(part, image[::-1][box])
+    assert scores.read_case("b").image_parts(boxes) is None
 
 
 def test_the_real_odd_prediction_is_refused_and_once_mended_is_on_the_wrong_side(shared, tmp_path):

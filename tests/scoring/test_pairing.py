@@ -66,6 +66,19 @@ def test_two_files_for_a_prediction_are_both_shown(study, one, other, cases):
     assert all(f"/{name.replace('{}', 'a')}.nii" in str(raised.value) for name in (one, other))
 
 
+def test_the_truth_beside_a_models_masks_is_never_taken_for_them(study):
+    for case in SHIFTS:
+        save_masks(study / "other" / case, abdomen(), {f"{n}_gt": i for n, i in LABELS.items()})
+        save_masks(study / "other" / case, abdomen(1), {"spleen_pred": 1})
+        save_masks(study / "more" / case / "segmentations", abdomen(), LABELS)
+        save(study / "more" / case / "pred.nii", abdomen(1))
+        save_masks(study / "plain" / case, abdomen(1), {f"{n}_mask": i for n, i in LABELS.items()})
+    for model, cause in (("other", "no mask file for spleen"), ("more", "two ways")):
+        with pytest.raises(InputError, match=cause):
+            score(study, model)
+    assert set(statuses(score(study, "plain")).values()) == {"found"}
+
+
 def test_one_stray_beside_exact_names_is_only_noted(study):
     save(study / "net/a_old.nii", abdomen())
     assert "not scored: a_old" in score(study, "net").notes[0]
@@ -166,7 +179,7 @@ def test_the_run_says_how_it_read_its_inputs(study, capsys):
     for case in SHIFTS:
         save_masks(study / "masks" / case, abdomen(1), LABELS)
     models = [f"{name}={study / 'net'}" for name in "xy"] + [str(study / "masks")]
-    assert main(["evaluate", str(study / "truth"), *models, "--reference-labels", "amos"]) == 0
+    assert main(["evaluate", str(study / "truth"), "--reference-labels", "amos", *models]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     for line in (
         "The reference: 3 cases (a label map for each case). Organs are named by "
@@ -233,6 +246,16 @@ def test_a_name_that_is_not_text_is_refused(study):
         shutil.copy(study / "net/a.nii.gz", path)
         with pytest.raises(InputError, match=r"M\?ller.* is not UTF-8"):
             score_folders(path.parent, path.parent)
+
+
+def test_what_only_looks_like_a_file_is_named(study):
+    os.mkfifo(study / "net/d.nii")
+    (study / "net/e.nii").symlink_to(study / "net/e.nii")
+    (study / "net/f.nii").symlink_to(study / "gone.nii")
+    write(study / "net", {"g": np.arange(CT.size, dtype="u2").reshape(CT.shape)})
+    write(study / "truth", {"{}": abdomen()}, "defg")
+    with pytest.raises(InputError, match=r"(?s)4 faults.*d\.nii.*e\.nii.*f\.nii.*g\.nii.*an image"):
+        score(study, "net")
 
 
 def test_a_new_format_is_one_reader_and_one_line(study, monkeypatch):

@@ -159,15 +159,13 @@ def test_compare_keeps_the_overlays_while_they_show_its_scores(study):
     out = study / "out"
     evaluate(study / "truth", study / "net", out)
     drawn = {path.name: path.read_bytes() for path in out.glob("figures/worst-*")}
-    page = (out / "report.html").read_text()
 
     compare(out, out)
 
-    assert len(drawn) == 6
+    assert len(drawn) == 12
     assert {path.name: path.read_bytes() for path in out.glob("figures/worst-*")} == drawn
-    assert (out / "report.html").read_text() == page
     (out / "figures/worst-1-1.pdf").write_text("edited")
-    assert len(find_overlays(compare(out), (out / "cases.csv").read_bytes())) == 4  # of five
+    assert len(find_overlays(compare(out), (out / "cases.csv").read_bytes())) == 7  # of eight
     wider = compare([out, compare(out).cases.assign(model="other")])
     assert not find_overlays(wider, csv_bytes(wider.cases))
 

@@ -1,5 +1,6 @@
 """The table of file formats. A new one needs a reader, and a line in `READERS`."""
 
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,6 +57,8 @@ def open_file(path: Path) -> "Volume | Segmentation":
     if not (ending := _ending(path)):
         raise InputError(f"{path} is in no format that we read. Use one of {', '.join(READERS)}.")
     with reading(path):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise OSError("it is not a file")
         return READERS[ending](path)
 
 
@@ -72,7 +75,7 @@ def open_volume(path: Path) -> Volume:
     return volume
 
 
-def require_text_name(path: Path) -> None:
+def require_text_name(path: Path | str) -> None:
     """Refuse a path that is not UTF-8, which neither ITK nor a table can hold."""
     shown = str(path).encode(errors="replace").decode()
     if shown != str(path):

@@ -10,6 +10,7 @@ import numpy as np
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.ids import label_ids
+from nnunet_organbench.io.limits import MAX_LABELS
 from nnunet_organbench.io.readers.volume import Block, Volume, in_slabs
 from nnunet_organbench.metrics.runs import Encoder, Layout, Runs, encode
 
@@ -90,7 +91,14 @@ def encode_layers(volume: Volume, layout: Layout) -> list[dict[int, Runs]]:
     """Find the runs of each id in each channel, in one pass over the file."""
 
     def to_ids(stored: np.ndarray) -> np.ndarray:
-        return label_ids(volume.scaled(stored), volume.path, slope=volume.slope)
+        ids = label_ids(volume.scaled(stored), volume.path, slope=volume.slope)
+        # An image has about one run a voxel, so stop before they fill the memory.
+        if ids.max() > MAX_LABELS and len(np.unique(ids)) > MAX_LABELS:
+            raise InputError(
+                f"{volume.path} holds more than {MAX_LABELS:,} different values in a few slices. "
+                "Check that it is a label map and not an image."
+            )
+        return ids
 
     encoders = [Encoder(to_ids, layout) for _ in range(volume.channels)]
     for channel, slab in volume.blocks():

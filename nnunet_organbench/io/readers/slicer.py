@@ -35,8 +35,10 @@ class _Segment:
 
 @dataclass(frozen=True, kw_only=True)
 class SlicerFile(Segmentation):
-    """Attributes:
-    numbers: Each segment's number by its layer and value. The background's is 0.
+    """A segmentation that may be a box cut from its image.
+
+    Attributes:
+        numbers: Each segment's number by its layer and value. The background's is 0.
     """
 
     volume: Volume
@@ -84,7 +86,7 @@ def slicer_file(volume: Volume) -> SlicerFile | None:
         files=volume.files,
         grid=whole,
         box=None if whole or is_empty else volume.grid,
-        segments=names if described or is_empty else None,
+        segments=names if segments or is_empty else None,
         volume=volume,
         numbers={(each.layer, each.value): n for n, each in zip(numbers, segments, strict=True)},
     )

@@ -1,6 +1,6 @@
 """Which organ each drawn segment is, given the names that people and tools leave on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.file_names import owner, pattern
@@ -46,9 +46,9 @@ def named_files(
     ]
 
 
-def first_names(files: Files) -> set[Key]:
+def first_names(files: Iterable[Segmentation]) -> set[Key]:
     """Return the keys of the names that users see."""
-    return {organ_key(n[0]) for file in files.values() for n in (file.segments or {}).values() if n}
+    return {organ_key(n[0]) for file in files for n in (file.segments or {}).values() if n}
 
 
 def choose_names(
@@ -67,7 +67,7 @@ def choose_names(
             return 3
         return 2 if organ_key(name) in others else int(is_known_organ(name))
 
-    shown = first_names({"": file})
+    shown = first_names([file])
     chosen = {}
     for number, names in (file.segments or {}).items():
         first, *rest = names or (f"Segment_{number}",)

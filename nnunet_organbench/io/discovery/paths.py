@@ -1,4 +1,4 @@
-"""From the paths that a user gives to an explicit list of cases. All guessing starts here."""
+"""Naming the models that a user points at, and pairing their files with the reference's."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -9,10 +9,11 @@ from unicodedata import normalize
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
 from nnunet_organbench.io.cases import CaseList, Inputs, Masks, locate
+from nnunet_organbench.io.discovery.layouts import read_layout
+from nnunet_organbench.io.discovery.sorting import two_readings
 from nnunet_organbench.io.file_names import Role, match_cases, readings, role_of, without
-from nnunet_organbench.io.layouts import read_layout, two_readings
 from nnunet_organbench.io.nnunet import ensembles_in, held_out_cases, name_parts, traced
-from nnunet_organbench.io.readers.formats import list_volumes, volume_name
+from nnunet_organbench.io.readers.formats import list_volumes, require_text_name, volume_name
 
 # One path, several, or a table of model name and path. In a list, a pair is a name and a path.
 Predictions = PathLike | Sequence[PathLike | tuple[str | None, PathLike]] | Mapping[str, PathLike]
@@ -35,7 +36,7 @@ def discover(
 
 def find_reference(path: PathLike) -> CaseList:
     """List the reference's cases."""
-    return read_layout(locate(path), is_reference=True)
+    return read_layout(locate(path))
 
 
 def name_models(predictions: Predictions) -> dict[str, Path]:
@@ -50,6 +51,7 @@ def name_models(predictions: Predictions) -> dict[str, Path]:
                 n for n in range(1, len(parts)) if [p[-n:] for p in unnamed].count(parts[-n:]) == 1
             )
             name = "/".join(parts[-next(depths, 1) :])
+        require_text_name(name)
         if name in named:
             raise InputError(
                 f"{named[name]} and {path} are both called {name!r}. Name each one, as NAME=FOLDER."
@@ -92,9 +94,7 @@ def _find_model(
 ) -> CaseList:
     if validated := held_out_cases(model, path, reference.path, only_folds):
         return validated
-    truth = next(iter(reference.cases.values()))
-    like = truth.files if reference.is_single and isinstance(truth, Masks) else ()
-    found = read_layout(path, is_reference=False, masks_like=like)
+    found = read_layout(path, reference)
     first = next(iter(found.cases.values()))
     if found.is_single and reference.is_single:  # one case against one, whatever their names
         found = replace(found, cases=dict.fromkeys(reference.cases, first), expected=None)

@@ -1,0 +1,92 @@
+"""Which structures of the reference and of each model make up the organs that are scored."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.faults import Faults
+from nnunet_organbench.io.labels import (
+    LabelSet,
+    Vocabulary,
+    match_organs,
+    organ_key,
+    our_names,
+)
+from nnunet_organbench.io.naming.headers import Headers
+from nnunet_organbench.wording import listing
+
+
+def match_structures(
+    sides: Sequence[Headers], stated: LabelSet | None, stated_reference: LabelSet | None
+) -> tuple[Sequence[Vocabulary | None], Sequence[Mapping[str, tuple[str, ...]]]]:
+    """Return each side's vocabulary, and its members of every organ that is scored."""
+    reference, *models = sides
+    if not any(side.own_names or side.label_sets for side in sides):
+        return [None] * len(sides), [{}] * len(sides)
+    for side in sides:
+        if side.ids.unnamed and not side.ids.labels:
+            file = side.maps[side.ids.unnamed[0]].path
+            above = f" If {side.ids.doubtful} is theirs, give that." if side.ids.doubtful else ""
+            raise InputError(
+                f"The ids in {file} have no names, so they cannot be matched with the named organs "
+                f"of the other files. Give their label set with {side.ids.option}.{above}"
+            )
+    # A segment that no reference has was not drawn, which is not to say that it is absent.
+    truth = _vocabulary(reference, stated_reference if reference.masks else None)
+    vocabularies = [truth]
+    for model in models:
+        # Between two sets of masks, what only the reference has is a missing file, or missed.
+        wants_all = reference.own_names or not model.own_names
+        wanted = stated or ((stated_reference or truth) if wants_all else None)
+        vocabularies.append(_vocabulary(model, wanted))
+    # A set that the user stated for masks limits what is scored, as it does for a label map.
+    given = zip(sides, [stated_reference, *[stated] * len(models)], strict=True)
+    limits = [labels for side, labels in given if labels and side.own_names]
+    members = match_organs([*limits, *vocabularies])[len(limits) :]
+    if not members[0]:
+        raise InputError(
+            f"The label sets {listing(dict.fromkeys(each.name for each in vocabularies))} have no "
+            "organ in common. Organs are matched by name: check --labels and --reference-labels."
+        )
+    _require_no_stray_mask(sides, truth, members[0])
+    return vocabularies, members
+
+
+def _vocabulary(side: Headers, wanted: Vocabulary | None) -> Vocabulary:
+    """Gather a side's organs. Where it has masks or segments, add the `wanted` ones: they lack."""
+    sets, names = side.label_sets, side.own_names
+    if len(sets) == 1 and not names:
+        return sets[0]
+    organs: dict[tuple[str, ...], str] = {}
+    for organ in [*(organ for each in sets for organ in each.organs), *our_names(names)]:
+        organs.setdefault(organ_key(organ), organ)
+    kind = "mask files" if side.masks else "segments" if side.segments else "labels"
+    found = Vocabulary(f"the {kind} in {side.listed}", [*organs.values()])
+    if not wanted or (sets and not names):
+        return found
+    lacking = [organ for organ in wanted.organs if not found.members(organ, wanted)]
+    if kind == "segments" and names and len(lacking) == len(wanted.organs):
+        raise InputError(
+            f"None of {found.name} ({listing(names, 3)}) is an organ of {wanted.name}. Segments go "
+            "by name: rename them, or export them as a label map."
+        )
+    return Vocabulary(found.name, [*found.organs, *lacking])
+
+
+def _require_no_stray_mask(
+    sides: Sequence[Headers], truth: Vocabulary, members: Mapping[str, tuple[str, ...]]
+) -> None:
+    """Name a mask that only one case has, and not every other case for lacking it."""
+    reference, *models = sides
+    files = defaultdict(list)
+    for masks in (masks for side in sides for masks in side.masks.values()):
+        for name, path in masks.files.items():
+            files[truth.find(name)].append(path)
+    if len(reference.masks) > 1 and all(model.masks for model in models):
+        used = (member for each in members.values() for member in each)
+        Faults(
+            f"{files[organ][0]} is the only mask of {organ}. Rename or remove it, or give every "
+            "case one."
+            for organ in used
+            if len(files[organ]) == 1
+        ).raise_any()
