@@ -174,3 +174,17 @@ def test_the_command_reports_two_cohorts_and_never_pools_them(tmp_path, capsys):
     )
     assert pd.read_csv(tmp_path / "out/cv/tests.csv").empty
     assert len(pd.read_csv(tmp_path / "out/a_b/tests.csv")) == 18
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with saved(tmp_path, CLEAN).open("r+b") as file:
+        file.truncate(2**31 + 1)  # sparse, so it takes no space
+    with pytest.raises(InputError, match="more than 2 GiB"):
+        compare(tmp_path / "scores.csv")
+
+
+def test_a_file_in_the_way_stops_compare_before_the_statistics(tmp_path, monkeypatch):
+    saved(tmp_path, "mine", "summary.csv")
+    monkeypatch.delattr("nnunet_organbench.analysis.compare.write_results")
+    with pytest.raises(InputError, match=r"summary\.csv, which organbench did not write"):
+        compare(saved(tmp_path, CLEAN), tmp_path)

@@ -11,7 +11,7 @@ from nnunet_organbench.metrics.catalog import METRICS
 _SCORE = "(similarity)?(score|coef|coeff|coefficient|index|metric)?"
 _HD = "(hd|hausdorff(distance)?|hdrfdst)"
 _95 = "p?95(th)?(percentile|percent|pct)?"
-# As `column_key` leaves them. The ones without vowels are pymia's.
+# As `column_key` leaves them. Short ones such as jacrd are pymia's.
 _SPELLINGS = {
     "dice": f"(v|vol|volume|volumetric)?(dice|dsc){_SCORE}",
     "iou": f"(iou|jaccard|jacrd|intersectionoverunion){_SCORE}",
