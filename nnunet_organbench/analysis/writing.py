@@ -93,7 +93,7 @@ def write_cohorts(
     costs: Costs | None = None,
     seed: int = 0,
     margin: MarginChoice | None = None,
-) -> dict[str, Any]:
+) -> dict[str, PlottableResults]:
     """Analyse each cohort, and write its tables in `out/NAME/` under one report.
 
     An earlier run's outputs in `out` are replaced, and no other file is touched. With None,

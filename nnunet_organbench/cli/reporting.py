@@ -137,11 +137,9 @@ def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) ->
 
     metrics = results.cube.headline
     counts = ["n", "missed", "spurious"] if results.cube.has("status") else ["n"]
-    shown = results.summary[results.summary["organ"].isin([organ for _, organ in rows.values()])]
-    summary = shown.set_index(["model", "organ", "metric"]).to_dict("index")
     table = _table(corner, *map(heading, metrics), *counts)
     for name, key in rows.items():
-        cells = [summary[*key, metric.column] for metric in metrics]
+        cells = [results.summary_rows[*key, metric.column] for metric in metrics]
         means = [score(cell["mean"], metric) for cell, metric in zip(cells, metrics, strict=True)]
         table.add_row(name, *means, *(str(cells[0][column]) for column in counts))
     return table

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nnunet_organbench.metrics.catalog import METRICS, Metric
-from nnunet_organbench.report.parts import Row, named_test, shown_organs, verdict_rows
+from nnunet_organbench.report.parts import Row, named_test, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
@@ -24,7 +24,7 @@ _NAMED = 3  # names in a sentence; the rest are counted
 
 def headline(results: Results) -> Iterator[str]:
     """Yield the paragraphs above the map."""
-    metric, verdicts = results.cube.headline[0], verdict_rows(results)
+    metric, verdicts = results.cube.headline[0], results.verdict_rows
     rows = verdicts[OVERALL, metric.column]
     if len(results.cube.models) == 1:
         mean = with_unit(rows[0]["mean"], metric)
@@ -109,7 +109,7 @@ def leaders(results: Results) -> Iterator[Table]:
     """Yield each organ's leader on every headline metric, side by side."""
     if len(results.cube.models) == 1:
         return
-    verdicts, metrics = verdict_rows(results), results.cube.headline
+    verdicts, metrics = results.verdict_rows, results.cube.headline
     yield Table(
         "leaders",
         "Each organ's leader on every metric",

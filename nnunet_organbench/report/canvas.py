@@ -15,6 +15,7 @@ from matplotlib.patches import Patch
 
 from nnunet_organbench.report.panels import TONES, Chart, Panel
 from nnunet_organbench.report.parts import Picture
+from nnunet_organbench.report.text import wrap
 
 WIDTH = 7.2  # inches: a journal's two columns
 # Okabe and Ito's colours, told apart under every common colour blindness.
@@ -56,14 +57,15 @@ def look(model_number: int) -> dict[str, Any]:
     }
 
 
-def wrapped(name: str, width: int = 34) -> str:
+def wrapped(name: str, letters: int = 34) -> str:
     """Break a name into lines. Only a very long one is cut, as any part may be what differs."""
-    return textwrap.fill(name, width, max_lines=8, placeholder="…")
+    lines = wrap(name, 0.56 * letters)
+    return "\n".join(lines[:8]) + "…" * (len(lines) > 8)
 
 
-def text_height(names: Iterable[str], width: int = 34) -> float:
+def text_height(names: Iterable[str], letters: int = 34) -> float:
     """Return the inches that the tallest of these names needs when wrapped."""
-    return 0.06 + 0.13 * max((wrapped(name, width).count("\n") + 1 for name in names), default=1)
+    return 0.06 + 0.13 * max((wrapped(name, letters).count("\n") + 1 for name in names), default=1)
 
 
 def finish(figure: Figure, name: str, title: str, caption: str, *, folded: bool = False) -> Picture:
@@ -87,7 +89,8 @@ def draw_chart(chart: Chart, context: str) -> Figure:
     columns = max(int(wide / 3), 1)
     key_lines = -(-len(chart.key) // columns)
     with house_style():
-        figure = new_figure((down + 0.15) * rows + 0.16 * (len(caption) + key_lines) + 0.3, wide)
+        figure = new_figure((down + 0.2) * rows + 0.16 * (len(caption) + key_lines) + 0.3, wide)
+        figure.set_layout_engine("constrained", w_pad=0.14, h_pad=0.06)
         for place, panel in enumerate(chart.panels, 1):
             _draw_panel(figure.add_subplot(rows, chart.columns, place), panel)
         figure.suptitle("\n".join(caption), x=0.01, ha="left", size=8)

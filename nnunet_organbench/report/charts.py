@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
-from nnunet_organbench.report.parts import Row, named_test, verdict_rows
+from nnunet_organbench.report.parts import Row, named_test
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.bootstrap import REPLICATES, Bootstrap
 from nnunet_organbench.stats.cube import OVERALL, by_case, with_overall
@@ -81,7 +81,7 @@ def _boxes(organ: str, values: np.ndarray, models: list[str], metric: Metric) ->
 def gaps(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
     """Chart each model's gap to the leader, with its interval and verdict."""
     table = results.verdicts[results.verdicts["metric"] == metric.column]
-    rows = verdict_rows(results, metric)
+    rows = results.verdict_rows
     panels = [
         _gaps(organ, rows[organ, metric.column], results.ranked_models, metric)
         for organ, _ in _places(results, metric, organs)
@@ -182,7 +182,9 @@ KINDS = {"cases": cases, "gaps": gaps, "significance": significance, "ranks": ra
 
 def lack(results: Results, kind: str, metric: Metric) -> str | None:
     """Say why a kind of chart cannot be drawn from these results, if it cannot."""
-    if kind == "ranks" and not (results.design.intervals and len(results.cube.models) > 1):
+    if kind != "cases" and len(results.cube.models) == 1:
+        return "There is one model, and it needs two."
+    if kind == "ranks" and not results.design.intervals:
         return results.untested
     if kind in ("gaps", "significance") and results.untested:
         return results.untested

@@ -6,7 +6,7 @@ import pandas as pd
 
 from nnunet_organbench.metrics.catalog import METRICS, Metric
 from nnunet_organbench.report.answer import too_few
-from nnunet_organbench.report.parts import Row, shown_organs, verdict_rows
+from nnunet_organbench.report.parts import Row, shown_organs
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import sign
 from nnunet_organbench.stats.verdicts import BEHIND, NOT_TESTED, NOT_WITHIN
@@ -49,7 +49,7 @@ def chooser_data(results: Results, costs: pd.DataFrame | None) -> dict[str, Any]
 
 
 def _metric(results: Results, metric: Metric, organs: list[str]) -> dict[str, Any]:
-    verdicts = verdict_rows(results, metric)
+    verdicts = results.verdict_rows
     groups = [verdicts.get((organ, metric.column), []) for organ in organs]
     objections = [{row["model"]: _objection(row) for row in rows} for rows in groups]
     return {

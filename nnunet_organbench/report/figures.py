@@ -26,6 +26,7 @@ from nnunet_organbench.stats.results import Results
 from nnunet_organbench.wording import count, heading, score
 
 _SIZE_TIERS = {"Large, 100 mL up": 100, "Medium, 20 to 100 mL": 20, "Small, under 20 mL": 0}
+_MAX_NUMBERS = 500  # in a larger heat map they could not be read on one page
 
 
 def heat_map(results: Results) -> Iterator[Picture]:
@@ -41,7 +42,7 @@ def heat_map(results: Results) -> Iterator[Picture]:
     )
     axes = figure.subplots()
     mesh = axes.pcolormesh(means, cmap="cividis" if metric.higher_is_better else "cividis_r")
-    for (row, column), value in np.ndenumerate(means):
+    for (row, column), value in np.ndenumerate(means) if means.size <= _MAX_NUMBERS else ():
         dark = not np.isnan(value) and mesh.to_rgba(value)[1] < 0.5
         axes.text(
             column + 0.5,

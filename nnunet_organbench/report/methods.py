@@ -45,8 +45,7 @@ def _cohort(results: Results) -> Iterator[str]:
     per_organ = cube.scored.sum(axis=0)
     if (per_organ := per_organ[per_organ > 0]).min() < cube.counts[1]:
         yield f"An organ had scores in {span(per_organ)} of those cases."
-    scores = results.scores
-    unpredicted = scores.settings.get("left_out_cases") or scores.inputs.get("cases_left_out", ())
+    unpredicted = results.scores.settings.get("left_out_cases", ())
     names, referenced = np.array(cube.organs), cube.in_reference.any(axis=0)
     for noun, left_out, why in (
         ("case", unpredicted, "that not every model had"),

@@ -1,17 +1,17 @@
 """The map of organs by models: who leads, who is behind, and by how much."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
-from nnunet_organbench.report.parts import Row, named_test, p_value, verdict_rows
+from nnunet_organbench.report.parts import Row, counts, named_test, p_value
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, LEADER, NOT_SEPARABLE, WITHIN
+from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED, WITHIN
 from nnunet_organbench.wording import EMPTY, gap, gap_interval, heading, score
 
 _SIGNS = {BEHIND: "▼", NOT_SEPARABLE: "○", AHEAD: "△"}
@@ -63,31 +63,25 @@ def organ_map(
     results: Results, metric: Metric, organs: Sequence[str], context: str = ""
 ) -> OrganMap:
     """Give each organ and model its mean, its gap to the leader and its verdict."""
-    verdicts = verdict_rows(results, metric)
+    verdicts = results.verdict_rows
     groups = {organ: verdicts.get((organ, metric.column), []) for organ in organs}
     others = [row for rows in groups.values() for row in rows if row["rank"] > 1]
     steps = _steps([row["mean_difference"] for row in others])
     lines: list[list[Cell | str]] = []
     for organ, rows in groups.items():
-        cells = {row["model"]: _cell(row, rows, metric, steps) for row in rows}
+        cells = {row["model"]: _cell(results, row, metric, steps) for row in rows}
         lines.append([organ, *(cells.get(model, Cell(EMPTY)) for model in results.ranked_models)])
     better = "Higher" if metric.higher_is_better else "Lower"
-    caption = f"{better} is better."
-    if len(results.cube.models) > 1:
-        caption += " Each cell has the mean and, under it, the gap to the best mean."
-    else:
-        lines = [
-            [organ, Cell(score(rows[0]["mean"], metric), tone="close") if rows else EMPTY]
-            for organ, rows in groups.items()
-        ]
+    caption = f"{better} is better. Each cell has the mean and, under it, the gap to the best mean."
     if not results.untested:
         caption += (
             f" Verdicts: {named_test(results)}, but not across organs, so a few may be chance."
         )
     title = f"{heading(metric)}: who leads on each organ"
     header = ["Organ", *results.ranked_models]
-    table = Table(f"map-{metric.column}", title, caption, header, lines, by_model=True)
-    return OrganMap(metric, replace(table, context=context), _key(table, steps))
+    name = f"map-{metric.column}"
+    table = Table(name, title, caption, header, lines, by_model=True, context=context)
+    return OrganMap(metric, table, _key(table, steps))
 
 
 def _steps(gaps: list[float]) -> np.ndarray:
@@ -96,39 +90,38 @@ def _steps(gaps: list[float]) -> np.ndarray:
     return _ROUND_STEPS[last - 3 : last]
 
 
-def _cell(row: Row, rows: list[Row], metric: Metric, steps: np.ndarray) -> Cell:
+def _cell(results: Results, row: Row, metric: Metric, steps: np.ndarray) -> Cell:
+    rows = results.verdict_rows[row["organ"], metric.column]
     mean, verdict = score(row["mean"], metric), row["verdict"]
-    if verdict == LEADER or (row["rank"] == 1 and verdict != BEHIND):
+    summary = results.summary_rows[row["model"], row["organ"], metric.column]
+    hint = f"{row['model']}: {counts(summary)}."
+    if row["rank"] == 1 and verdict != BEHIND:
         tied = sum(other["rank"] == 1 for other in rows) > 1
-        return Cell(mean, "★ tied" if tied else "★ best", tone="leader")
+        return Cell(mean, "★ tied" if tied else "★ best", tone="leader", hint=hint)
     behind = gap(rows[0]["mean"], row["mean"], metric)
     shade = np.searchsorted(steps, float(behind) + 1e-9)
-    tone = (
-        f"behind{shade}"
-        if verdict == BEHIND
-        else "close"
-        if verdict in _SIGNS
-        else f"untested{shade}"
-    )
-    within = "✓" if row["margin_verdict"] == WITHIN else ""
-    hint = f"{row['model']}: {verdict}. {behind} from {row['leader']}"
-    if verdict in _SIGNS:
+    tone = {BEHIND: f"behind{shade}", NOT_TESTED: f"untested{shade}"}.get(verdict, "close")
+    hint += f" Gap to {row['leader']}: {behind}, {verdict}"
+    if verdict != NOT_TESTED:
         interval = gap_interval(row["ci_low"], row["ci_high"], metric)
-        hint += f", 95% interval {interval}, p {p_value(row['p_all_pairs'])}, n={row['n']}"
+        hint += f" (95% interval {interval}, p {p_value(row['p_all_pairs'])})"
+    within = "✓" if row["margin_verdict"] == WITHIN else ""
     return Cell(mean, f"{_SIGNS.get(verdict, '')}{behind}{within}", tone=tone, hint=hint)
 
 
 def _key(table: Table, steps: np.ndarray) -> list[tuple[str, str]]:
     """Explain the tones and signs that occur."""
     cells = [cell for row in table.cells for cell in row[1:] if cell.detail]
-    tones, signs = {cell.tone for cell in cells}, {s for cell in cells for s in cell.detail}
+    shown = {(cell.tone, cell.detail[0] if cell.detail[0] in "★▼○△" else "") for cell in cells}
     sizes = [f"under {steps[0]:g}", *(f"{step:g} or more" for step in steps)]
-    entries = [
-        ("leader", "★ best mean"),
-        ("close", "○ not separable from it (not the same as equal)"),
-        ("close", f"△ {AHEAD}, with a worse mean"),
-        *((f"behind{n}", f"▼ behind by {size}") for n, size in enumerate(sizes)),
-        *((f"untested{n}", f"not tested, gap {size}") for n, size in enumerate(sizes)),
+    entries = {
+        ("leader", "★"): "best mean",
+        ("close", "○"): "not separable from it (not the same as equal)",
+        ("close", "△"): f"{AHEAD}, with a worse mean",
+        **{(f"behind{n}", "▼"): f"behind by {size}" for n, size in enumerate(sizes)},
+        **{(f"untested{n}", ""): f"not tested, gap {size}" for n, size in enumerate(sizes)},
+    }
+    key = [
+        (tone, f"{sign} {text}") for (tone, sign), text in entries.items() if (tone, sign) in shown
     ]
-    key = [(tone, text) for tone, text in entries if tone in tones and text[0] in {*signs, "n"}]
-    return key + [("faint", f"✓ {WITHIN}")] * ("✓" in signs)
+    return key + [("faint", f"✓ {WITHIN}")] * any("✓" in cell.detail for cell in cells)

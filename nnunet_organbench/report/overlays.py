@@ -79,17 +79,12 @@ def _choose(results: Results) -> Iterator[_Wanted]:
     organs = [o for o in np.argsort(missing.mean(merit, 0)) if not np.isnan(merit[:, o]).all()]
 
     def labels(models: np.ndarray, case: int, organ: int) -> dict[str, list[str]]:
-        return {
-            cube.models[m]: [
-                cube.models[m],
-                "missed"
-                if missed[m, case, organ]
-                else ", ".join(
-                    f"{k.label} {with_unit(v[m, case, organ], k)}" for k, v in scores.items()
-                ),
-            ]
-            for m in models[:MAX_MODELS]
-        }
+        lines = {}
+        for m in models[:MAX_MODELS]:
+            each = (f"{k.label} {with_unit(v[m, case, organ], k)}" for k, v in scores.items())
+            text = ", ".join(words.replace(" ", "\N{NO-BREAK SPACE}") for words in each)
+            lines[cube.models[m]] = [cube.models[m], "missed" if missed[m, case, organ] else text]
+        return lines
 
     for o in organs[:MAX_ORGANS]:
         slug = re.sub(r"[^a-z0-9]+", "-", cube.organs[o].lower())[:40].strip("-")
@@ -164,7 +159,10 @@ def _picture(wanted: _Wanted, greys: dict[int, np.ndarray], maps: CaseMaps, note
     ]
     if wanted.metric is None:
         title = f"Best case of {wanted.organ}: {wanted.case}"
-        caption = f"The organ's largest axial slice, under each model. {_KEY}."
+        caption = (
+            "The organ's largest axial slice, under each model. Errors in other slices are not "
+            f"seen here, but they are in the scores. {_KEY}."
+        )
         return tiles.as_picture(
             tiles.sheet(groups, 5), wanted.name, title, caption + note, wanted.organ
         )

@@ -48,6 +48,7 @@ class _Cohort:
     headline: list[str]
     remarks: list[str]
     maps: list[OrganMap]
+    opening: list[Block]
     chooser: dict[str, Any] | None
     sections: list[Section]
     missing: list[str]
@@ -76,7 +77,7 @@ def render(
     files = dict(_files("", between))
     for cohort in cohorts:
         blocks = (block for section in cohort.sections for block in section.blocks)
-        files.update(_files(cohort.folder, [*cohort.maps, *blocks]))
+        files.update(_files(cohort.folder, [*cohort.maps, *cohort.opening, *blocks]))
     page = environment().get_template("report.html")
     return page.render(
         cohorts=cohorts, agreement=between, findings=findings(results), tones=TONES, wording=wording
@@ -107,7 +108,9 @@ def _cohort(
     maps = [
         organ_map(results, metric, organs, context(results, name, metric.label))
         for metric in results.cube.headline
+        if not charts.lack(results, "map", metric)
     ]
+    opening = [] if maps else [_placed(ScoreTables(results).one_model(), results, name)]
     parts, sections = _parts(results, organs, costs, overlays), []
     with progress("Making the report", len(parts)) as advance:
         for title, blocks in parts.items():
@@ -117,7 +120,9 @@ def _cohort(
     chooser = chooser_data(results, costs)
     present = {"Chooser": chooser, "Agreement": cohorts > 1} | {s.title: s.blocks for s in sections}
     missing = [f"{title}: needs {_NEEDS[title]}." for title in present if not present[title]]
-    return _Cohort(name, folder, results, headline, remarks, maps, chooser, sections, missing)
+    return _Cohort(
+        name, folder, results, headline, remarks, maps, opening, chooser, sections, missing
+    )
 
 
 def _parts(

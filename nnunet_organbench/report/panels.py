@@ -29,7 +29,7 @@ TONES = {
 }
 FONT_PX, LINE_PX = 11, 13
 _EM_PX = 1.14 * FONT_PX  # for `text.width`, in the widest of the usual sans-serif faces
-_NAME_EMS, _PAGE_PX = 19, 1100
+_NAME_EMS, _PAGE_PX = 19, 1200
 
 
 class Mark(NamedTuple):
@@ -135,8 +135,8 @@ class Chart:
 
     @property
     def cell(self) -> tuple[int, int]:
-        """The width and height in pixels that any panel fits in."""
-        return max(p.size[0] for p in self.panels), max(p.size[1] for p in self.panels)
+        """The width and height in pixels that any panel fits in, with room around it."""
+        return max(p.size[0] for p in self.panels) + 24, max(p.size[1] for p in self.panels) + 6
 
     @property
     def columns(self) -> int:

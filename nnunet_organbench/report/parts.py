@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.metrics.catalog import METRICS
 from nnunet_organbench.report.panels import Chart
 from nnunet_organbench.report.tables import Table
 from nnunet_organbench.stats.results import Results
@@ -98,18 +98,10 @@ def context(results: Results, cohort: str, words: str) -> str:
     return text
 
 
-def summary_rows(results: Results) -> dict[tuple[str, str, str], Row]:
-    """Return the summary by (model, organ, metric)."""
-    return results.summary.set_index(["model", "organ", "metric"]).to_dict("index")
-
-
-def verdict_rows(results: Results, only: Metric | None = None) -> dict[tuple[str, str], list[Row]]:
-    """Return the verdicts by (organ, metric), the leader first."""
-    groups: dict[tuple[str, str], list[Row]] = {}
-    table = results.verdicts
-    for row in (table[table["metric"] == only.column] if only else table).to_dict("records"):
-        groups.setdefault((row["organ"], row["metric"]), []).append(row)
-    return groups
+def counts(row: Row) -> str:
+    """Word a mean's n with its missed and spurious organs, where there are any."""
+    faults = [f"{row[kind]} {kind}" for kind in ("missed", "spurious") if row[kind]]
+    return ", ".join([f"n={row['n']}", *faults])
 
 
 def p_value(p: float) -> str:

@@ -9,12 +9,11 @@ from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.parts import (
     Block,
     Row,
+    counts,
     named_test,
     p_value,
     percent,
     shown_organs,
-    summary_rows,
-    verdict_rows,
 )
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import missing
@@ -36,7 +35,7 @@ class ScoreTables:
     def __init__(self, results: Results) -> None:
         self.results, self.cube, self.models = results, results.cube, results.ranked_models
         self.organs = [*shown_organs(results), OVERALL]
-        self.summary, self.verdicts = summary_rows(results), verdict_rows(results)
+        self.summary, self.verdicts = results.summary_rows, results.verdict_rows
         self.bold = "" if results.untested else _BOLD.format(named_test(results))
         self.shortlist = {
             (row["model"], *key)
@@ -57,6 +56,16 @@ class ScoreTables:
         yield self._overall("overall", "Overall scores", caption + self.bold, self.cube.headline)
         if others:
             yield self._overall("overall-other", "Other overall scores", caption, others)
+
+    def one_model(self) -> Table:
+        """Return the only model's means, with the metrics side by side."""
+        (model,), metrics = self.models, self.cube.headline
+        rows: list[list[Cell | str]] = [
+            [organ, *(self._mean(self.summary[model, organ, m.column], m) for m in metrics)]
+            for organ in [OVERALL, *self.organs[:-1]]
+        ]
+        caption = "Means, with the cases scored and any missed or spurious organs."
+        return Table("organs", "Scores by organ", caption, ["Organ", *map(heading, metrics)], rows)
 
     def per_organ(self) -> Iterator[Table]:
         """Yield each headline metric by organ and model."""
@@ -160,8 +169,7 @@ class ScoreTables:
         found = (
             f", found {score(row['mean_found'], metric)}" if metric.unit and row["missed"] else ""
         )
-        faults = [f"{row[kind]} {kind}" for kind in ("missed", "spurious") if row[kind]]
-        return Cell(score(row["mean"], metric), ", ".join([f"n={row['n']}", *faults]) + found)
+        return Cell(score(row["mean"], metric), counts(row) + found)
 
     def _matrix(
         self,

@@ -31,6 +31,7 @@ _LATEX = str.maketrans(
 )
 # LaTeX's standard page, in ems and lines of 8 pt type, and the room between two columns.
 _PAGE_EMS, _PAGE_LINES, _GUTTER = 345 / 8, 52, 1
+_LINE_EMS = 9.5 / 8
 _LABEL_EMS, _CELL_EMS = 12, 7.5  # the widths at which text is wrapped
 _TYPE = r"\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{4pt}"
 _SMALL = r"\fontsize{7}{9.5}\selectfont "
@@ -80,6 +81,12 @@ class Table:
         """The contents of its files, by their endings."""
         return {"csv": self.csv(), "tex": self.latex().encode(), "md": self.markdown().encode()}
 
+    @cached_property
+    def upright(self) -> bool:
+        """Whether the models' names are turned, as they would need too much room side by side."""
+        names = self.header[self.labels :]
+        return self.by_model and len(names) > 4 and sum(map(width, names)) > 2 * _PAGE_EMS
+
     def column_groups(self, ems: float) -> list[list[int]]:
         """Share the columns among tables of at most this width. Each repeats the labels."""
         labels, widths = list(range(self.labels)), self._widths
@@ -92,9 +99,10 @@ class Table:
 
     def latex(self) -> str:
         """Return as many floats as the rows and columns need on LaTeX's standard page."""
-        text = [r"% Needs \usepackage{booktabs}"]
+        text = [r"% Needs \usepackage{booktabs,graphicx}"]
         for group in self.column_groups(_PAGE_EMS):
-            head, *rows = (self._latex_row([row[c] for c in group]) for row in self._lines)
+            head = self._latex_row([self._head[c] for c in group], turned=self.upright)
+            rows = [self._latex_row([row[c] for c in group]) for row in self._body]
             while rows:
                 rest = f". {self.caption}" if len(text) == 1 else ", continued."
                 caption = f"{self.title}{rest} {self.context}"
@@ -102,7 +110,7 @@ class Table:
                 taken = max(sum(end <= room for end in accumulate(n for n, _ in rows[:60])), 1)
                 text += [
                     *(r"\begin{table}[htbp]", r"\centering", rf"\caption{{{_latex(caption)}}}"),
-                    _TYPE,
+                    r"\smallskip" + _TYPE,
                     rf"\begin{{tabular}}{{{'l' * self.labels:r<{len(group)}}}}",
                     *(r"\toprule", head[1], r"\midrule", *(line for _, line in rows[:taken])),
                     *(r"\bottomrule", r"\end{tabular}", r"\end{table}"),
@@ -130,27 +138,38 @@ class Table:
         return b"".join(csv_bytes(part).split(b"\n", 1)[1] for part in (header, table))
 
     @cached_property
-    def _lines(self) -> list[list[list[Cell]]]:
-        """The header and the rows, with each cell as lines that have either text or detail."""
-        return [
-            [
-                _wrapped(cell, _LABEL_EMS if place < self.labels else _CELL_EMS)
-                for place, cell in enumerate(row)
-            ]
-            for row in [list(map(Cell, self.header)), *self.cells]
-        ]
+    def _head(self) -> list[list[Cell]]:
+        return self._wrap(list(map(Cell, self.header)), _LABEL_EMS if self.upright else _CELL_EMS)
+
+    @cached_property
+    def _body(self) -> list[list[list[Cell]]]:
+        return [self._wrap(row, _CELL_EMS) for row in self.cells]
+
+    def _wrap(self, row: list[Cell], ems: float) -> list[list[Cell]]:
+        """Break each cell into lines, which have either text or detail."""
+        return [_wrapped(c, _LABEL_EMS if n < self.labels else ems) for n, c in enumerate(row)]
 
     @cached_property
     def _widths(self) -> list[float]:
-        return [
-            _GUTTER + max(_line_width(line) for row in self._lines for line in row[column])
-            for column in range(len(self.header))
-        ]
+        widths = []
+        for column, head in enumerate(self._head):
+            turned = self.upright and column >= self.labels
+            least = _LINE_EMS * len(head) if turned else max(map(_line_width, head))
+            lines = (line for row in self._body for line in row[column])
+            widths.append(_GUTTER + max(least, *map(_line_width, lines), 0))
+        return widths
 
-    def _latex_row(self, row: list[list[Cell]]) -> tuple[int, str]:
+    def _latex_row(self, row: list[list[Cell]], *, turned: bool = False) -> tuple[float, str]:
         """Return a row's height in lines, and its code."""
-        cells = (_latex_cell(c, "l" if place < self.labels else "r") for place, c in enumerate(row))
-        return max(map(len, row)), " & ".join(cells) + r" \\"
+        labels, rest = row[: self.labels], row[self.labels :]
+        cells = [_latex_cell(cell, "l") for cell in labels]
+        if turned:
+            cells += [rf"\rotatebox{{90}}{{{_latex_cell(cell, 'l')}}}" for cell in rest]
+            height = max(_line_width(line) for cell in rest for line in cell) / _LINE_EMS + 1
+        else:
+            cells += [_latex_cell(cell, "r") for cell in rest]
+            height = max(map(len, row))
+        return height, " & ".join(cells) + r" \\"
 
     def markdown(self) -> str:
         """Return the caption and a pipe table."""
@@ -168,7 +187,8 @@ def _latex(text: str) -> str:
 
 def _wrapped(cell: Cell, ems: float) -> list[Cell]:
     lines = [Cell(line, strong=cell.strong) for line in wrap(cell.text, ems)]
-    return lines + [Cell("", line) for line in wrap(cell.detail, ems) if line]
+    details = [cell.detail] if width(cell.detail) <= ems else re.split("(?<=,) ", cell.detail)
+    return lines + [Cell("", line) for part in details for line in wrap(part, ems) if line]
 
 
 def _line_width(line: Cell) -> float:

@@ -6,11 +6,12 @@ from functools import cache, lru_cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from nnunet_organbench.report.text import pieces
 
 _SHORT = 18  # a name of up to so many letters stays on one line
+_LONG = 26  # a longer word may not fit on a phone's line
 
 
 @lru_cache(maxsize=4096)
@@ -24,6 +25,14 @@ def _name(text: str) -> Markup:
     )
     gaps = (" " if piece.endswith(" ") else Markup("<wbr>") for piece in pieces(text))
     return Markup("").join(word + gap for word, gap in zip(words, gaps, strict=True))
+
+
+def _prose(text: str) -> Markup:
+    """Let the long names in a sentence break between their words."""
+    if len(text) <= _LONG:
+        return escape(text)
+    words = text.split(" ")
+    return Markup(" ").join(_name(word) if len(word) > _LONG else word for word in words)
 
 
 def _packed(content: bytes) -> str:
@@ -41,7 +50,7 @@ def environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters |= {"name": _name, "packed": _packed}
+    templates.filters |= {"name": _name, "prose": _prose, "packed": _packed}
     return templates
 
 

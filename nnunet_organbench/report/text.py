@@ -12,7 +12,7 @@ def pieces(text: str) -> list[str]:
     return _PIECE.findall(text)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**15)
 def width(text: str) -> float:
     """Estimate a text's width in ems, generously for a book face such as LaTeX's."""
     return sum(map(_letter_width, text.rstrip()))
@@ -28,6 +28,8 @@ def _letter_width(letter: str) -> float:
 
 def wrap(text: str, ems: float) -> list[str]:
     """Break a text into lines of at most this width, or of one word."""
+    if width(text) <= ems:
+        return [text.rstrip()]
     lines = [""]
     for piece in pieces(text):
         if lines[-1] and width(lines[-1] + piece) > ems:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,6 +86,19 @@ class Results:
     def ranked_models(self) -> list[str]:
         """The models, best first on the overall mean of the first headline metric."""
         return _ranked(self.summary, self.cube.headline[0].column)
+
+    @cached_property
+    def summary_rows(self) -> dict[tuple[str, str, str], dict[str, Any]]:
+        """The summary by (model, organ, metric)."""
+        return self.summary.set_index(["model", "organ", "metric"]).to_dict("index")
+
+    @cached_property
+    def verdict_rows(self) -> dict[tuple[str, str], list[dict[str, Any]]]:
+        """The verdicts by (organ, metric), the leader first."""
+        groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for row in self.verdicts.to_dict("records"):
+            groups.setdefault((row["organ"], row["metric"]), []).append(row)
+        return groups
 
     @cached_property
     def false_positives(self) -> pd.DataFrame:

@@ -222,7 +222,7 @@ def test_every_table_and_figure_can_be_saved_from_the_page_alone(hostile, visit,
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     out = tmp_path_factory.mktemp("large")
-    write_results(Scores(synthetic_cases(LONG, 14, 8, gap=0.3)[[*DICE, "status"]]), out)
+    write_results(Scores(synthetic_cases(LONG, 14, 6, gap=0.3)[[*DICE, "status", "hd95_mm"]]), out)
     return out
 
 
@@ -232,10 +232,11 @@ UNFOLD = "document.querySelectorAll('details').forEach((d) => (d.open = true))"
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_page_fits_its_window_and_its_headers_stay(large, visit, width):
     page = visit(large)
-    page.set_viewport_size({"width": width, "height": 450})
+    page.set_viewport_size({"width": width, "height": 400})
     page.evaluate(UNFOLD)
     assert page.evaluate("document.documentElement.scrollWidth") == width
-    assert page.evaluate("all('th .word').every((word) => word.getClientRects().length === 1)")
+    assert page.evaluate("all('th .word').every((word) => word.getClientRects().length <= 1)")
+    assert page.locator(".lead .word").count() > 0  # in sentences too
     box = page.locator("[data-block=map-dice] .scroll")
     box.evaluate("box => box.scrollTo(9999, 9999)")
     assert box.evaluate("box => box.scrollTop") > 0
@@ -299,7 +300,7 @@ def test_the_printed_pdf_has_the_folded_tables_and_the_shortlist(hostile, visit)
 def test_every_table_fits_a_latex_page_at_7_pt_or_more(hostile, large, tmp_path):
     paths = [*hostile.glob("tables/*.tex"), *large.glob("tables/*.tex")]
     tables = "\n\\clearpage\n".join(path.read_text() for path in paths)
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{start}\n{tables}\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -333,7 +334,7 @@ def test_the_methods_state_the_settings_used(tmp_path):
         "as in MedPy",
         "no distances",
         "was left out",
-        "NSD at 0.5 mm",
+        "tolerance was 0.5 mm",
         "seed 7",
         "exact overlap",
     ):

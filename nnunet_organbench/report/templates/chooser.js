@@ -2,6 +2,12 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const listing = (names) => new Intl.ListFormat("en-GB").format(names);
 const brief = (names) => listing(names.length > 6 ? [...names.slice(0, 5), `${names.length - 5} more`] : names);
 
+/** Set an element's text, so that a long name breaks after its underscores. */
+function write(element, text) {
+  const words = String(text).split(/(?<=_)(?!_)/);
+  element.replaceChildren(...words.flatMap((word) => [word, document.createElement("wbr")]));
+}
+
 /** One row for each model on the ticked organs, best first. The verdicts come from the data. */
 function standings(data, task, organs) {
   const metric = data.metrics[task.metric];
@@ -74,8 +80,8 @@ function fill(table, data, task, rows) {
     data.cost && [`Cost (${data.cost.unit})`, (row) => row.cost.toLocaleString("en", { maximumSignificantDigits: 3 })],
     data.test && ["Off the shortlist because", (row) => row.objections || "–", "wide"],
   ].filter(Boolean);
-  const add = (line, tag, textContent, className = "") =>
-    line.append(Object.assign(document.createElement(tag), { textContent, className }));
+  const add = (line, tag, text, className = "") =>
+    write(line.appendChild(Object.assign(document.createElement(tag), { className })), text);
   const head = table.createTHead().insertRow();
   for (const [name, , style] of columns) add(head, "th", name, style);
   const body = table.createTBody();
@@ -107,7 +113,7 @@ for (const section of all(".chooser")) {
     if (organs.length) fill(table, data, task, rows);
     section.querySelector(".saves").hidden = !organs.length;
     section.querySelector(".chosen").textContent = `${task.label}. Ticked: ${listing(names) || "none"}.`;
-    section.querySelector(".advice").textContent = organs.length ? advice(data, task, organs, rows) : "Tick at least one organ.";
+    write(section.querySelector(".advice"), organs.length ? advice(data, task, organs, rows) : "Tick at least one organ.");
   };
   form.addEventListener("change", update);
   for (const button of all("button", form)) {
