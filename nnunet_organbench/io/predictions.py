@@ -103,7 +103,7 @@ class Predictions:
         """
         self.written, self.folder = written, written.folder
         self.ending, self.origin, self.images = ending, origin, images
-        self._notes = {"engine": engine, "model": model}
+        self.notes = {"engine": engine, "model": model}
 
     def files(self, case: str, *, probabilities: bool) -> list[str]:
         """Name a case's files. The label map is first."""
@@ -256,7 +256,7 @@ class Predictions:
             kept = self._check_inherited(source["case"], files[label_map])
             self.written.require_ours(others if kept else files)
             for name in (*others, *[label_map] * (not kept)):
-                self.written.put(name, files[name], source, **self._notes)
+                self.written.put(name, files[name], source, **self.notes)
 
     def _survey(
         self, cases: Sequence[str], probabilities: bool, keep: bool, descriptions: Collection[str]
