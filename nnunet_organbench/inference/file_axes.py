@@ -12,14 +12,12 @@ import numpy as np
 from nibabel.orientations import axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
 from nnunetv2.imageio.reader_writer_registry import recursive_find_reader_writer_by_name
 
-from nnunet_organbench.io.plain_headers import PLACEMENT_KEY, itk_affine, itk_parts
-
-_TURNING = "WithReorient"
+from nnunet_organbench.io.plain_headers import PLACEMENT_KEY, PLAIN_READERS, itk_affine, itk_parts
 
 
 def plain_reader(reader: str) -> str:
     """Name nnU-Net's reader of the same library that turns nothing."""
-    return reader.removesuffix(_TURNING)
+    return PLAIN_READERS.get(reader, reader)
 
 
 class FileAxes:
@@ -48,7 +46,7 @@ class FileAxes:
 
     def save_map(self, labels: np.ndarray, path: Path) -> None:
         """Write a label map. nnU-Net's turning writer for ITK would cut ids down to a byte."""
-        if self._placement is None:
+        if self._placement is None or self._reader not in PLAIN_READERS:
             writer = recursive_find_reader_writer_by_name(self._reader)()
             writer.write_seg(self.apply(labels), str(path), self._properties)
             return

@@ -79,9 +79,8 @@ def _inherit(predictions: Predictions, model: TrainedModel, images: Path) -> Non
             "folder with -o, or delete this one."
         )
     # That run cleared other models' maps, but only for its own part of its own images.
-    cleared = last.get("num_parts") == 1 and last.get("list_of_lists_or_source_folder") == str(
-        images
-    )
+    same_images = last.get("list_of_lists_or_source_folder") == str(images)
+    cleared = same_images and last.get("num_parts") == 1
     began = file.stat().st_mtime_ns
 
     def trusted(case: str) -> bool:

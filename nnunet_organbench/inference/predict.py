@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import torch
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
@@ -145,8 +146,13 @@ def predict(
 
 def _load(model: Path, folds: Sequence[int | str] | None, checkpoint: str) -> TrainedModel:
     """Read a model, and name a setting that its plans lack before any case needs it."""
-    if read_plans(model / "plans.json"):
+    if plans := read_plans(model / "plans.json"):
         read_description(model / "dataset.json")
+        if "label_manager" in plans and PlansManager(plans).label_manager_class is None:
+            raise InputError(
+                f"{model / 'plans.json'} names {plans['label_manager']}, which this nnU-Net lacks. "
+                "Install the nnU-Net that it was trained with."
+            )
     try:
         trained = load_model(model, folds, checkpoint)
         if missing := _NEEDED - trained.configuration.configuration.keys():

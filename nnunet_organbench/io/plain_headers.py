@@ -16,6 +16,12 @@ import numpy as np
 from nnunet_organbench.io.grids import Grid, is_turned, same_size
 from nnunet_organbench.io.readers.formats import Volume, open_volume
 
+# The readers whose ways we know, each with its twin that turns nothing. Others are left alone.
+PLAIN_READERS = {
+    f"{name}{turning}": name
+    for name in ("NibabelIO", "SimpleITKIO")
+    for turning in ("", "WithReorient")
+}
 # Where a case's nnU-Net properties hold the result of `odd_placement`.
 PLACEMENT_KEY = "organbench_placement"
 # From ITK's axes, which point left and posterior, to NIfTI's, and back.
@@ -30,6 +36,9 @@ _PLACEMENT = (
 @contextmanager
 def plain_files(files: Sequence[Path], reader: str) -> Iterator[list[str]]:
     """Yield a case's files, or copies of them, that nnU-Net's `reader` lays on the first's grid."""
+    if reader not in PLAIN_READERS:
+        yield [*map(str, files)]
+        return
     first, *_ = volumes = [*map(open_volume, files)]
     seen = [_affine_seen(volume, reader) for volume in volumes]
     affine = first.grid.affine if seen[0] is None else seen[0]
@@ -55,7 +64,7 @@ def is_misread(volume: Volume, reader: str) -> bool:
 
 def unit_dropped_mm(volume: Volume, reader: str) -> float:
     """Return the size of the file's unit if nnU-Net's `reader` takes it for 1 mm, and else 1."""
-    return volume.unit_mm if is_misread(volume, reader) else 1
+    return volume.unit_mm if reader in PLAIN_READERS and is_misread(volume, reader) else 1
 
 
 def odd_placement(path: Path) -> dict[str, Any] | None:

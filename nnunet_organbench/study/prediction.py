@@ -33,7 +33,7 @@ class Prediction(Step):
     checkpoint: str
 
     def before(self) -> None:
-        if folder := self._folder():
+        if self._can_predict() and (folder := self._folder()):
             self._inherit(folder)
             folder.discard_stale()
 
@@ -44,14 +44,19 @@ class Prediction(Step):
         return [self.predictions / name for name in Written(self.predictions).edited_volumes()]
 
     def take_stock(self) -> None:
-        if folder := self._folder():
+        if self._can_predict() and (folder := self._folder()):
             self._inherit(folder)
             self._is_current(folder)
             folder.written.checksums.save()
 
+    def _can_predict(self) -> bool:
+        """The checkpoints of a finished study may have been archived."""
+        files = (f"fold_{fold}/checkpoint_{self.checkpoint}.pth" for fold in self.folds)
+        return all((self.model / file).is_file() for file in files)
+
     def _folder(self) -> Predictions | None:
         """Return the folder with what it is to hold, or None if that is not known yet."""
-        if not (self.predictions.is_dir() and (self.model / "dataset.json").is_file()):
+        if not (self.predictions.is_dir() and (self.model / "plans.json").is_file()):
             return None
         written, file = Written(self.predictions), f"checkpoint_{self.checkpoint}.pth"
         try:
@@ -60,9 +65,9 @@ class Prediction(Step):
             read_plans(self.model / "plans.json")
         except InputError:
             return None  # the command will say what is wrong
-        try:
+        if self._can_predict():
             origin = model_origin(self.model, self.folds, file, written.checksums)
-        except FileNotFoundError:  # the checkpoints of a finished study may have been archived
+        else:
             named = {"folds": sorted(map(str, self.folds)), "checkpoint": file}
             origin = (recorded_origin(self.predictions) or {}) | named
         return Predictions(written, ending, origin, cases)
@@ -78,8 +83,6 @@ class Prediction(Step):
         if recorded_origin(self.predictions) is not None or not self._earlier_mark():
             return
         cases = self._earlier_cases(folder)
-        if "weights" not in folder.origin:  # the checkpoints have been archived
-            return
         if not cases:
             folder = Predictions(folder.written, folder.ending, {"weights": None}, folder.images)
         untouched = self._untouched()
@@ -107,9 +110,8 @@ class Prediction(Step):
         """Name the files last changed while 0.2.0 ran this step. A copy's times prove nothing."""
         with suppress(InputError, KeyError, TypeError):
             last = self.predictions / ARGUMENTS
-            if read_json(last)["output_folder_or_list_of_truncated_output_files"] == str(
-                self.predictions
-            ):
+            place = read_json(last)["output_folder_or_list_of_truncated_output_files"]
+            if place == str(self.predictions):
                 began, ended = (file.stat().st_mtime_ns for file in (last, self.file("done")))
                 files = filter(Path.is_file, self.predictions.iterdir())
                 return {file.name for file in files if began <= file.stat().st_ctime_ns <= ended}

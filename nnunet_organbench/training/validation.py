@@ -41,7 +41,7 @@ def validate(
     """
     model, names = _live_model(trainer), sorted(trainer.do_split()[1])
     note = validation_note(Path(trainer.output_folder))
-    written, is_first = Written(note.parent, "Move that folder away"), trainer.local_rank == 0
+    written, is_first = Written(note.parent, "Rename that folder"), trainer.local_rank == 0
     origin, cases = _JOB | {"weights": model.weights_digest()}, dict.fromkeys(names, ())
     predictions = Predictions(written, model.ending, origin, cases, model=checkpoint)
     grid = model.configuration

@@ -38,6 +38,10 @@ def written():
     return sorted(path.name.removesuffix(".nii.gz") for path in Path("out").glob("*.nii.gz"))
 
 
+def change_plans(**changes):
+    (MODEL / "plans.json").write_text(json.dumps(stock_plans() | changes))
+
+
 def change_checkpoint(**changes):
     torch.save(torch.load(FINAL, weights_only=False) | changes, FINAL)
 
@@ -168,6 +172,13 @@ def test_a_checkpoints_code_is_not_run(run):
         (lambda: torch.save({}, FINAL), "not a checkpoint"),
         (lambda: change_checkpoint(trainer_name="Absent"), "nnUNet_extTrainer"),
         (lambda: (MODEL / "dataset.json").write_text(json.dumps(description(2))), "does not fit"),
+        (lambda: (MODEL / "dataset.json").write_text("[1]"), "not in nnU-Net v2's form"),
+        (lambda: change_plans(transpose_backward=[1]), "transpose_backward"),
+        (lambda: change_plans(label_manager="Absent"), "this nnU-Net lacks"),
+        (
+            lambda: change_plans(configurations={"3d_fullres": {"architecture": {}}}),
+            "plans.json lacks",
+        ),
     ],
 )
 def test_a_broken_model_is_named(run, damage, message):

@@ -54,6 +54,8 @@ def test_a_dry_run_writes_nothing_and_quotes_what_it_lists(planned):
         ('models = ["plain_unet@2d"]', "", "unknown configuration '2d'"),
         ("folds = [0, 2]", "", "no fold 2"),
         ("format = 2", "", "format"),
+        ('trainers = "~no-such-user"', "", "is not a folder"),
+        ('output = "a\\u0000"', "", "null character"),
         ("", '[scoring]\nreference_model = "swin"', "unknown model 'swin'"),
         ("", '[scoring]\ntolerance = "flare"', "Did you mean 'flare22'?"),
         ("", '[scoring]\nconvention = "moani"', "Did you mean 'monai'?"),
