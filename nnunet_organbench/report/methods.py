@@ -103,7 +103,7 @@ def _tests(results: Results) -> Iterator[str]:
         yield f"No model was tested against another. The analysis used {software}."
         return
     metrics = listing(metric.label for metric in results.cube.headline)
-    yield f"The gap between each two models' means on {metrics} had a two-sided {design.test}."
+    yield f"On {metrics}, we tested the gap between every two models by a two-sided {design.test}."
     if design.folds:
         yield (
             "Its variance was the largest of the pair's over folds, that pooled over all pairs, "

@@ -169,8 +169,9 @@ def _picture(wanted: _Wanted, greys: dict[int, np.ndarray], maps: CaseMaps, note
     title = f"Worst {wanted.metric.label} of {wanted.organ}: {wanted.case}"
     where = "furthest error" if wanted.metric.unit else "largest error"
     caption = (
-        f"The worst score of any model. Three planes through the {where}, which is ringed. {_KEY}; "
-        "in the sagittal plane the front is. A dotted outline is the reference in other slices."
+        f"The worst score of any model. Three planes through the {where}, which is ringed. {_KEY}. "
+        "In the sagittal plane, the front is on the left. A dotted outline is the reference in "
+        "other slices."
     )
     page = tiles.sheet(groups, 2 if len(groups) > _FEW_MODELS else 1)
     return tiles.as_picture(page, wanted.name, title, caption + note, wanted.organ)

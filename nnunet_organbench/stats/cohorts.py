@@ -5,11 +5,11 @@ from itertools import combinations
 
 from nnunet_organbench.io.labels import organ_key
 from nnunet_organbench.io.sheets import name_key
+from nnunet_organbench.scoring.choices import CHOICES
 from nnunet_organbench.stats.names import match_names
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.wording import listing
 
-RULES = ("convention", "missed", "spurious")
 # In `Scores.settings`: the rules that a study's protocol sets differently for this cohort.
 BY_PROTOCOL = "set_by_protocol"
 
@@ -31,7 +31,7 @@ def unlike_scoring(cohorts: Mapping[str, Results], name: str) -> Iterator[str]:
             continue
         ours, theirs = first.scores.settings, second.scores.settings
         intended = {*ours.get(BY_PROTOCOL, ()), *theirs.get(BY_PROTOCOL, ())}
-        for rule in RULES:
+        for rule in CHOICES:
             if rule in ours.keys() & theirs.keys() - intended and ours[rule] != theirs[rule]:
                 yield (
                     f"{a} was scored with --{rule} {ours[rule]} and {b} with {theirs[rule]}, so "

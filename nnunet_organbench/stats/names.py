@@ -18,7 +18,7 @@ def find_metric(name: str, scored: Collection[Metric] = METRICS.values()) -> Met
         if metric not in scored:
             raise InputError(
                 f"the scores have no {metric.label}. They have "
-                f"{listing(each.label for each in scored)}."
+                f"{listing(each.label for each in scored) or 'none'}."
             )
         return metric
     raise InputError(unknown_choice("metric", str(name), (each.column for each in scored)))

@@ -15,7 +15,7 @@ ERRATIC = 20
 
 
 @dataclass(frozen=True)
-class Error:
+class StandardError:
     """The standard errors of some estimates, and their degrees of freedom."""
 
     size: np.ndarray
@@ -51,7 +51,7 @@ class RunNoise:
         self._folds = _shares(missing.mean(runs, 1))
         self._seeds = missing.mean(runs, 2)
 
-    def of_means(self, organ: int) -> Error:
+    def of_means(self, organ: int) -> StandardError:
         """Return the error of each model's mean on an organ, the last being overall."""
         variance, cases = _own_variance(self._cases[..., organ])
         degrees = cases - 1.0
@@ -60,7 +60,7 @@ class RunNoise:
             variance, degrees = np.maximum(variance, over_folds), folds - 1.0
         return _combine(variance, degrees, *self._seed_variance(organ), cases)
 
-    def of_gaps(self, organ: int, first: np.ndarray, second: np.ndarray) -> Error:
+    def of_gaps(self, organ: int, first: np.ndarray, second: np.ndarray) -> StandardError:
         """Return the error of the gap within each pair. Give all pairs, as they are pooled."""
         variance, cases = _pair_variance(self._cases[..., organ], first, second)
         degrees = cases - 1.0
@@ -114,8 +114,10 @@ def _combine(
     seeds: np.ndarray,
     seed_degrees: int,
     cases: np.ndarray,
-) -> Error:
+) -> StandardError:
     """Add two variances, with the degrees of freedom of Welch and Satterthwaite."""
     total = np.where(cases >= MIN_CASES, variance + seeds, np.nan)
     spread = missing.ratio(variance**2, degrees) + seeds**2 / seed_degrees
-    return Error(np.sqrt(total), np.where(seeds > 0, missing.ratio(total**2, spread), degrees))
+    return StandardError(
+        np.sqrt(total), np.where(seeds > 0, missing.ratio(total**2, spread), degrees)
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.stats.margins import Margins, margin_of
-from nnunet_organbench.stats.runs import Error
+from nnunet_organbench.stats.runs import StandardError
 from nnunet_organbench.stats.wilcoxon import ALPHA, holm
 
 LEADER = "leader"
@@ -55,7 +55,9 @@ def _with_margins(table: pd.DataFrame, margins: Margins) -> pd.DataFrame:
     """Test one-sided that the gap is below the margin, Holm-corrected over the other models."""
     keys = zip(table["metric"], table["organ"], strict=True)
     margin = np.array([margin_of(margins, *key) for key in keys])
-    error = Error(table["standard_error"].to_numpy(), table["degrees_of_freedom"].to_numpy())
+    error = StandardError(
+        table["standard_error"].to_numpy(), table["degrees_of_freedom"].to_numpy()
+    )
     p = pd.Series(error.p_greater(margin - table["mean_difference"].to_numpy()), table.index)
     p = p.groupby(table["group"]).transform(lambda each: holm(each.to_numpy())) if margins else p
     verdict = np.select(
