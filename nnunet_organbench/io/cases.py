@@ -102,6 +102,11 @@ def locate(path: PathLike) -> Path:
     return header if header.exists() else found
 
 
+def real_path(file: Path) -> Path:
+    """Follow a file that is a link. One that leads nowhere is left for its reader to name."""
+    return Path(os.path.realpath(file)) if file.is_symlink() else file
+
+
 def list_masks(folder: Path) -> dict[str, Path]:
     """Return a case folder's mask files by name. They may lie in its `segmentations` folder."""
     inner = folder / MASK_FOLDER

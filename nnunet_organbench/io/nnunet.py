@@ -5,12 +5,13 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
-from nnunet_organbench.io.cases import CaseList
+from nnunet_organbench.io.cases import CaseList, real_path
 from nnunet_organbench.io.file_names import owner
 from nnunet_organbench.io.readers.formats import list_volumes, volume_name
 from nnunet_organbench.wording import listing
@@ -178,11 +179,10 @@ def held_out_cases(
 
 def traced(model: str, found: CaseList, reference: Path, folder: Path | None = None) -> CaseList:
     """Add what is known of maps that came from nnU-Net's validation, wherever they lie now."""
-    homes = {
-        case: (Path(os.path.realpath(file)).parent, file.parent)
-        for case, file in found.maps.items()
+    homes = {case: (real_path(file).parent, file.parent) for case, file in found.maps.items()}
+    origins = {
+        home: origin_of(home) for home in dict.fromkeys((folder, *chain(*homes.values()))) if home
     }
-    origins = {home: origin_of(home) for home in {folder, *sum(homes.values(), ())} if home}
     places = {
         case: place
         for case, (real, given) in homes.items()

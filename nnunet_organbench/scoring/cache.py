@@ -49,7 +49,7 @@ def _stamp(path: Path) -> tuple[object, ...] | None:
     """The change time catches a replacement that kept its size and date, as `cp -p` does."""
     with suppress(OSError):  # reading the file will say what is wrong
         status = path.stat()
-        return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return None
 
 

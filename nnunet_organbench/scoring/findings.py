@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from nnunet_organbench.io.cases import real_path
 from nnunet_organbench.io.labels import organ_key
 from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.written import Written
@@ -42,7 +43,7 @@ def _copies(
 
 
 def _edits(model: str, predictions: NamedCases, cases: Measured) -> Iterator[str]:
-    scored = {path.resolve() for case, path in predictions.listed.maps.items() if case in cases}
+    scored = {real_path(path) for case, path in predictions.listed.maps.items() if case in cases}
     edited = [
         name
         for folder in sorted({path.parent for path in scored})

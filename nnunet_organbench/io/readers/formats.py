@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.readers.itk import open_metaimage, open_nrrd
-from nnunet_organbench.io.readers.nifti import open_nifti
+from nnunet_organbench.io.readers.nifti import open_nifti, open_pair
 from nnunet_organbench.io.readers.volume import Volume, reading
 
 if TYPE_CHECKING:  # it loads the compiler, which reading an image does not need
@@ -17,8 +17,8 @@ if TYPE_CHECKING:  # it loads the compiler, which reading an image does not need
 READERS: dict[str, Callable[[Path], "Volume | Segmentation"]] = {
     ".nii.gz": open_nifti,
     ".nii": open_nifti,
-    ".hdr": open_nifti,
-    ".hdr.gz": open_nifti,
+    ".hdr": open_pair,
+    ".hdr.gz": open_pair,
     ".nrrd": open_nrrd,
     ".nhdr": open_nrrd,
     ".mha": open_metaimage,

@@ -61,13 +61,15 @@ def open_nrrd(path: Path) -> Volume:
 
 def open_metaimage(path: Path) -> Volume:
     """Read and check the header."""
-    header = _itk_header(path, "MetaImageIO")
     fields: dict[str, str] = {}
     with path.open("rb") as file:
-        while "ElementDataFile" not in fields and (line := file.readline()):
+        while "ElementDataFile" not in fields and (line := file.readline(1 << 16)):
             key, _, value = line.decode(errors="replace").partition("=")
             fields[key.strip()] = value.strip()
         start = file.tell()
+    if not fields.get("NDims", "").isdecimal():  # ITK would crash the process
+        raise ValueError("its header gives no number of axes (NDims)")
+    header = _itk_header(path, "MetaImageIO")
 
     def is_set(key: str, default: str = "False") -> bool:
         return fields.get(key, default)[:1] in ("T", "t", "1")

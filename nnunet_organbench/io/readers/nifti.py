@@ -12,6 +12,8 @@ from xml.etree import ElementTree
 import nibabel as nib
 import numpy as np
 from nibabel.affines import voxel_sizes
+from nibabel.arrayproxy import ArrayProxy
+from zlib_ng import gzip_ng
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.grids import same_size
@@ -23,24 +25,40 @@ _PLACEHOLDER = (1.0, 1.0, 1.0)
 
 
 def open_nifti(path: Path) -> Volume:
-    """Read and check the header."""
+    """Read and check the header of a single file. `nibabel.load` takes three times as long."""
+    with gzip_ng.open(path) if _compression(path) else path.open("rb") as file:
+        start = file.read(nib.Nifti2Header.sizeof_hdr)
+        kinds = [k for k in (nib.Nifti1Header, nib.Nifti2Header) if k.may_contain_header(start)]
+        if not kinds:
+            raise ValueError("it does not start with a NIfTI header")
+        file.seek(0)
+        header = kinds[0].from_fileobj(file)
+    return _volume((path,), header, header.get_best_affine(), ArrayProxy(path, header))
+
+
+def open_pair(path: Path) -> Volume:
+    """Read and check a `.hdr` file, whose voxels are in the `.img` beside it."""
     image: Any = nib.load(path)
-    header, stored = image.header, image.dataobj
-    if isinstance(header, nib.Cifti2Header) or stored.dtype.kind not in "iuf":
-        raise InputError(f"{path} holds colours, surfaces or the like. Save one number a voxel.")
+    beside = (Path(each.filename) for each in image.file_map.values())
+    return _volume((*dict.fromkeys((path, *beside)),), image.header, image.affine, image.dataobj)
+
+
+def _volume(files: tuple[Path, ...], header: Any, affine: np.ndarray, stored: Any) -> Volume:
+    path = files[0]
+    if stored.dtype.kind not in "iuf":
+        raise InputError(f"{path} holds colours or complex numbers. Save one number a voxel.")
     is_nifti = isinstance(header, nib.Nifti1Header)
     unit_mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0) if is_nifti else 1.0
     spacing = [*map(float, header.get_zooms()), 1.0, 1.0][:3]
-    affines, notes = _affines(image, spacing)
+    affines, notes = _affines(header, affine, spacing)
     like_itk = is_nifti and header["qform_code"] > 0 and not notes
-    grid = checked_grid(path, image.shape, spacing, affines, unit_mm=unit_mm, like_itk=like_itk)
-    voxels = Path(image.file_map["image"].filename)
-    compression = "gzip" if voxels.suffix.lower() == ".gz" else None
-    storage = Storage(voxels, stored.dtype, compression=compression, skip=stored.offset)
-    channels = math.prod(image.shape[3:])
+    grid = checked_grid(path, stored.shape, spacing, affines, unit_mm=unit_mm, like_itk=like_itk)
+    voxels = Path(stored.file_like)
+    storage = Storage(voxels, stored.dtype, compression=_compression(voxels), skip=stored.offset)
+    channels = math.prod(stored.shape[3:])
     return Volume(
         path=path,
-        files=tuple(Path(each.filename) for each in image.file_map.values()),
+        files=files,
         grid=grid,
         read_blocks=partial(storage.blocks, grid.size, channels),
         channels=channels,
@@ -52,13 +70,18 @@ def open_nifti(path: Path) -> Volume:
     )
 
 
-def _affines(image: Any, spacing: list[float]) -> tuple[list[np.ndarray], tuple[str, ...]]:
+def _compression(path: Path) -> str | None:
+    return "gzip" if path.suffix.lower() == ".gz" else None
+
+
+def _affines(
+    header: Any, affine: np.ndarray, spacing: list[float]
+) -> tuple[list[np.ndarray], tuple[str, ...]]:
     """Return the affine that counts, then those that a library may take instead, and a note.
 
     nibabel takes the sform whenever there is one. ITK takes either form, by rules that change
     between its releases, and always takes the voxel size from pixdim.
     """
-    header, affine = image.header, image.affine
     sform_code, qform_code = (int(header.get(f"{form}form_code", 0)) for form in "sq")
     if not (sform_code or qform_code):
         of_itk = np.diag([-spacing[0], -spacing[1], spacing[2], 1])
