@@ -57,11 +57,14 @@ class Place:
 
 def place_of(folder: Path) -> Place | None:
     """Tell a folder of validation maps by its path alone, which need not exist."""
-    # Older releases call it `validation_raw`, and fold_all `all`.
+    # nnU-Net v1 has `all/validation_raw`, and people put a fold aside as `fold_1_old`.
     if folder.name.startswith("validation"):
-        old_all = folder.name.startswith("validation_raw") and folder.parent.name == "all"
-        if fold := "all" if old_all else _fold_named(folder.parent):
-            return _of_fold(folder.parents[1], fold)
+        if folder.name.startswith("validation_raw") and folder.parent.name == "all":
+            return _of_fold(folder.parents[1], "all")
+        if match := _FOLD.match(folder.parent.name):
+            return _of_fold(folder.parents[1], match[1])
+    if folder.name in ("ensembled_raw", "ensembled_postprocessed"):
+        return Place(folder.parent)
     pool = folder.parent if folder.name == "postprocessed" else folder
     if match := _GATHERED.fullmatch(pool.name):
         folds = tuple(map(int, (match[1] or "0_1_2_3_4").split("_")))
@@ -267,7 +270,7 @@ def _validations(path: Path, only_folds: Sequence[int] | None) -> list[Path]:
     if only_folds:
         return [path / f"fold_{fold}" / "validation" for fold in only_folds]
     for each in (path.resolve(), path):
-        if (place := place_of(each)) and not place.pooled and each.is_dir():
+        if (place := place_of(each)) and place.fold is not None and each.is_dir():
             return [each]
     if not path.is_dir() or list_volumes(path):
         return []

@@ -9,7 +9,6 @@ import numpy as np
 
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.grids import Grid
-from nnunet_organbench.io.labels import is_bundled_organ
 from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.structures import NamedFile, Structures, case_grid, joined
@@ -64,9 +63,8 @@ class Cohort:
         self._rules = rules
         self._faults = faults
         self._measured: dict[tuple[str, str], CaseMeasurements] = {}
-        # A name that a label set of ours has is a real structure, and no slip of the pen.
         self._unmatched = {
-            model: [n for n in side.unscored if n in side.segments and not is_bundled_organ(n)]
+            model: [name for name in side.unscored if name in side.segments]
             for model, side in models.items()
         }
 

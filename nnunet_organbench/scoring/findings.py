@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from nnunet_organbench.io.cases import real_path
-from nnunet_organbench.io.labels import organ_key
+from nnunet_organbench.io.labels import is_bundled_organ, organ_key
 from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.written import Written
 from nnunet_organbench.scoring.rules import CaseMeasurements
@@ -64,12 +64,20 @@ def _misnamed(model: str, reference: NamedCases, cases: Measured) -> Iterator[st
         organs = measured.organs
         missed = [name for name, organ in organs.items() if organ.reference and not organ.predicted]
         for segment, lookalike in measured.unmatched.items():
-            if missed or (lookalike and lookalike not in organs):
-                lacking = lookalike if lookalike and lookalike not in organs else listing(missed, 3)
-                facts[f"it lacks {lacking}, and its segment {segment} has no counterpart"] += [case]
+            if lookalike in missed:
+                lacking = [lookalike]
+            elif is_bundled_organ(segment):  # a real structure, and no slip of the pen
+                continue
+            else:
+                lacking = [lookalike] if lookalike and lookalike not in organs else missed
+            if lacking:
+                fact = (
+                    f"it lacks {listing(lacking, 3)}, and its segment {segment} has no counterpart"
+                )
+                facts[fact].append(case)
         for name, organ in organs.items():
             if not organ.reference and organ.lookalike in reference.segments:
-                facts[f"its {name} lies on the reference's segment {organ.lookalike}"] += [case]
+                facts[f"its {name} lies on the reference's segment {organ.lookalike}"].append(case)
     if facts:
         yield (
             f"A segment may be misnamed for {model}: "

@@ -140,6 +140,8 @@ def disguise(validation, how, tmp_path):
         path.mkdir()
         for file in validation.iterdir():
             (path / file.name).symlink_to(file)
+    elif how == "put aside":
+        path = validation.parent.rename(f"{validation.parent}_old")
     elif how == "renamed fold":
         fold = validation.parent.name.removeprefix("fold_")
         save_json(validation.parent / "debug.json", {"fold": fold})
@@ -154,7 +156,15 @@ def disguise(validation, how, tmp_path):
     return path
 
 
-DISGUISES = ["link", "link to the fold", "linked files", "renamed fold", "summary", "record"]
+DISGUISES = [
+    "link",
+    "link to the fold",
+    "linked files",
+    "put aside",
+    "renamed fold",
+    "summary",
+    "record",
+]
 
 
 @pytest.mark.parametrize("how", DISGUISES)

@@ -196,6 +196,14 @@ def test_a_missed_organ_beside_an_unmatched_segment_is_a_finding(tmp_path, side,
     assert fact in score(tmp_path, labels=labels).findings[0]
 
 
+@pytest.mark.parametrize(("shift", "count"), [(0, 1), (9, 0)])
+def test_a_known_organ_is_misnamed_only_if_it_lies_on_the_missed_one(study, shift, count):
+    layers = [abdomen() * (abdomen() > 1), abdomen(shift) == 1]
+    write_segments(study / "other/a.seg.nrrd", layers, NAMES | {(1, 1): "heart"})
+    findings = score(study, only_predicted=True).findings
+    assert sum("it lacks spleen, and its segment heart" in each for each in findings) == count
+
+
 def test_a_file_whose_segments_nobody_named_among_named_ones_is_a_finding(study):
     for case, shift in SHIFTS.items():
         names = NAMES if shift else {key: f"Segment_{key[1]}" for key in NAMES}

@@ -1,19 +1,10 @@
 """Scores that were made in nnU-Net's folders keep their folds and warnings, wherever they lie."""
 
-import re
 from pathlib import Path
 
 from nnunet_organbench.analysis.saved.part import Part, each_distinct
 from nnunet_organbench.io import nnunet
-
-
-def place_of(folder: Path) -> nnunet.Place | None:
-    """Do as `nnunet.place_of`, for a fold that was put aside and for v1's ensembles too."""
-    if folder.name in ("ensembled_raw", "ensembled_postprocessed"):
-        return nnunet.Place(folder.parent)
-    if aside := re.match(r"fold_(\d+|all)", folder.parent.name):  # as fold_1_old
-        return nnunet.place_of(folder.parent.with_name(aside[0]) / folder.name)
-    return nnunet.place_of(folder)
+from nnunet_organbench.io.nnunet import place_of
 
 
 def trace(part: Part, path: Path, recorded: Path | None = None) -> list[nnunet.Place]:

@@ -9,13 +9,14 @@ import pandas as pd
 
 from nnunet_organbench.analysis.saved.headers import meaning
 from nnunet_organbench.analysis.saved.organs import drop_background, name_organs
-from nnunet_organbench.analysis.saved.origins import place_of, trace
+from nnunet_organbench.analysis.saved.origins import trace
 from nnunet_organbench.analysis.saved.part import SIZES, Part
 from nnunet_organbench.analysis.saved.places import Place
 from nnunet_organbench.analysis.side_tables import case_names
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.io.labels import LabelSet, load_label_set
+from nnunet_organbench.io.nnunet import place_of
 from nnunet_organbench.metrics.catalog import METRICS
 
 _V1_SIZES = dict(zip(("Total Positives Reference", "Total Positives Test"), SIZES, strict=True))

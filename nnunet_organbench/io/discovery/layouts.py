@@ -95,14 +95,13 @@ def _nested(path: Path, folders: Mapping[Path, Mapping[str, Path]], sorter: Sort
         )
 
     files: dict[str, Path] = {}
-    groups = []
+    groups: list[list[str]] = []
     for folder, volumes in folders.items():
-        own = {
-            f"{folder.name}_{stem}" if without(stem, folder.name) is None else stem: file
-            for stem, file in volumes.items()
-        }
-        files |= own
-        groups.append([*own])
+        groups.append([])
+        for stem, file in volumes.items():
+            is_own = without(stem, folder.name) is not None and stem not in files
+            files[name := stem if is_own else f"{folder.name}_{stem}"] = file
+            groups[-1].append(name)
     kept = {name: files[name] for name in sorter.keep(path, files, groups)}
     if _go_by_folder(kept):
         cases = {file.parent.name: file for file in kept.values()}
