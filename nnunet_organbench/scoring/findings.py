@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.cases import real_path
 from nnunet_organbench.io.labels import is_bundled_organ, organ_key
 from nnunet_organbench.io.naming.named_cases import NamedCases
@@ -19,7 +20,7 @@ def model_findings(
     """Yield the findings about one model."""
     yield from _copies(model, reference, predictions, cases)
     yield from _edits(model, predictions, cases)
-    yield from _lookalikes(model, cases)
+    yield from _lookalikes(model, cases, is_guess=predictions.is_guess)
     yield from _misnamed(model, reference, cases)
 
 
@@ -86,7 +87,7 @@ def _misnamed(model: str, reference: NamedCases, cases: Measured) -> Iterator[st
         )
 
 
-def _lookalikes(model: str, cases: Measured) -> Iterator[str]:
+def _lookalikes(model: str, cases: Measured, *, is_guess: bool) -> Iterator[str]:
     """Name the organs that match another label in half or more of the cases that predict them.
 
     Swapped sides are named however few the cases, since one flipped file is enough to cause them.
@@ -106,6 +107,11 @@ def _lookalikes(model: str, cases: Measured) -> Iterator[str]:
             swapped.append(f"{fact} ({listing(found, 3)})")
         elif 2 * len(found) >= predicted[organ]:
             misplaced.append(fact)
+    if misplaced and is_guess:
+        raise InputError(
+            f"The ids of {model} are not those in the reference's header: {_some(misplaced)}. "
+            "Give its label set with --labels."
+        )
     if swapped:
         yield (
             f"Left and right look swapped in {model}: {_some(swapped)}. Check the orientation in "

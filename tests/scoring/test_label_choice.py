@@ -59,6 +59,12 @@ def test_a_tools_ids_are_never_taken_for_the_references(named):
         assert dict(zip(cases.organ, cases.dice, strict=True)) == dict.fromkeys([*LABELS][1:], 1)
 
 
+def test_the_references_header_does_not_name_a_model_with_other_ids(named):
+    other = save(named / "other.nii", np.array([0, 1, 23, 300], "u2")[abdomen()])
+    with pytest.raises(InputError, match=r"not those in the reference's header.*--labels"):
+        score_folders(named / "other/a.nii.gz", other)
+
+
 def test_a_file_that_lost_its_names_among_named_ones_is_refused(named):
     save(named / "other/b.nii.gz", abdomen(1))
     with pytest.raises(InputError, match=r"b\.nii\.gz does not name its ids, but the header of"):

@@ -28,6 +28,7 @@ class IdMaps:
         labels: For those, and for the others too if it is given and agrees with their headers.
         origin: Where `labels` is from.
         doubtful: A `dataset.json` above them that is not shown to be theirs.
+        is_guess: Whether `labels` is only what another tool wrote in the reference's header.
     """
 
     listed: CaseList
@@ -37,6 +38,7 @@ class IdMaps:
     labels: LabelSet | None = None
     origin: str = ""
     doubtful: Path | None = None
+    is_guess: bool = False
 
     @property
     def distinct_tables(self) -> list[LabelSet]:
@@ -93,6 +95,7 @@ def choose_labels(
         if model.unnamed and not model.labels:
             lent = [reference.labels] if reference.labels else reference.distinct_tables
             _borrow(model, lent, "the reference")
+            model.is_guess = not reference.labels
     for one, other in combinations((reference, *models), 2):
         if not (one.labels or other.labels) and (found := _doubtful_labels(one)):
             _require_no_doubt(other, found)

@@ -32,6 +32,7 @@ class NamedCases:
         members: The structures that make up each scored organ.
         segments: The structures that people drew and named.
         naming: Where the names are from, to go after "named by".
+        is_guess: Whether those names hold only as long as the scores bear them out.
         notes, findings: Each goes after the side's name.
     """
 
@@ -41,6 +42,7 @@ class NamedCases:
     members: Mapping[str, tuple[str, ...]]
     segments: frozenset[str]
     naming: str
+    is_guess: bool
     notes: tuple[str, ...]
     findings: tuple[str, ...]
 
@@ -114,6 +116,7 @@ def _named(
         members,
         frozenset(known.find(name) or name for name in side.segment_names),
         naming=side.naming,
+        is_guess=side.ids.is_guess,
         notes=(*_header_notes([f.file for each in files.values() for f in each]), *side.notes()),
         findings=tuple(side.findings()),
     )
