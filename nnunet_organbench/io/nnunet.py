@@ -207,11 +207,13 @@ def traced(model: str, found: CaseList, reference: Path, folder: Path | None = N
         if isinstance(place.fold, int):
             own = place.cases or [case for case in places if places[case] == place]
             held_out |= dict.fromkeys(own, place.fold)
-    is_whole = not found.is_single and held_out.keys() >= found.cases.keys()
     # Several folds may have been copied into one folder, under the record of the last.
     splits = (_find_split(member, reference)[1] for place in known for member in place.members)
-    folds = {case: n for split in splits for n, cases in enumerate(split) for case in cases}
-    folds |= held_out
+    by_split = {case: n for split in splits for n, cases in enumerate(split) for case in cases}
+    folds = by_split | held_out
+    # Only a split or a record can say which cases there should be: the files cannot.
+    is_stated = by_split or all(place.cases for place in known)
+    is_whole = is_stated and not found.is_single and held_out.keys() >= found.cases.keys()
     return replace(
         found,
         layout=f"{found.layout}, from nnU-Net's cross-validation",

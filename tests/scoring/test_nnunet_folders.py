@@ -182,6 +182,12 @@ def test_a_fold_stays_cross_validated_under_any_name(truth, model, tmp_path, how
     assert folds(score_folders(truth, path)) == {"a": 0, "b": 0}
 
 
+def test_linked_files_with_no_split_are_expected_to_be_all_the_cases(truth, model, tmp_path):
+    (model / "splits_final.json").unlink()
+    with pytest.raises(InputError, match="lacks 2 cases: c and d"):
+        score_folders(truth, disguise(model / "fold_0/validation", "linked files", tmp_path))
+
+
 def test_fold_all_renamed_to_a_number_is_still_fold_all(truth, model):
     shutil.rmtree(model / "fold_1")
     summarise(shutil.copytree(truth, model / "fold_all/validation"))
