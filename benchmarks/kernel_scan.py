@@ -1,10 +1,11 @@
 """Time the gated scan and the whole Mamba layer against plain torch and, if installed, mamba-ssm.
 
 A GPU takes U-Mamba's published sizes at batch 2 in float32, and mamba-ssm's scan is given its own
-layout beforehand. On the CPU both engines run the plain scan, so its short sequences only check
-this script. Backward is the time of both passes less the forward pass's.
+layout beforehand. On the CPU our scan has a forward pass only, so with gradients it is the plain
+one. Backward is the time of both passes less the forward pass's.
 """
 
+from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
 from math import ceil, prod
@@ -13,9 +14,11 @@ import torch
 from kernel_timing import Side, compare, parse_arguments
 from torch import Tensor
 
-from nnunet_organbench.kernels.scan_choice import mamba_ssm_scan
+from nnunet_organbench.engine.parts import Engine, Part
 from nnunet_organbench.kernels.scan_gated import gated_scan, plain_gated_scan
-from nnunet_organbench.networks.mamba import MambaLayer
+from nnunet_organbench.kernels.scan_mamba_ssm import mamba_ssm_scan
+from nnunet_organbench.networks.fast import offer, set_engine
+from nnunet_organbench.networks.mamba import MAMBA_LAYERS, MambaLayer
 
 BATCH, STATES = 2, 16
 # Width and size of Enc's first three feature maps, and of Bot's.
@@ -46,9 +49,11 @@ def layer_sides(width: int, size: tuple[int, ...], with_peer: bool) -> dict[str,
     layer = MambaLayer(width, STATES)
     x = torch.randn(BATCH, *size, width).movedim(-1, 1).requires_grad_()
     names, weights = zip(*layer.mamba.named_parameters(), strict=True)
+    offer(fast := deepcopy(layer), *MAMBA_LAYERS)
+    set_engine(fast, Engine.of(Part.LAYERS, Part.SCAN))
     sides = {
-        "ours": Side(partial(layer, x), [x, *weights]),
-        "plain torch": Side(partial(layer, x), [x, *weights], engine="stock"),
+        "ours": Side(partial(fast, x), [x, *fast.mamba.parameters()]),
+        "plain torch": Side(partial(layer, x), [x, *weights]),
     }
     if with_peer:
         from mamba_ssm import Mamba

@@ -11,15 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.benchmark import Timer
 
-from nnunet_organbench.engine import ENGINE
-
 
 class Side(NamedTuple):
     """An implementation, and the inputs to differentiate by. Their strides may suit it."""
 
     forward: Callable[[], Tensor]
     inputs: Sequence[Tensor]
-    engine: str = "fast"
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
@@ -51,7 +48,6 @@ def _measure(
 
     The first side fills `expected` with its output and gradients, and the others must match them.
     """
-    os.environ[ENGINE] = side.engine
     start = time.perf_counter()
     y = side.forward()
     torch.manual_seed(0)

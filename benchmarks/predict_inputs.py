@@ -62,7 +62,7 @@ def run(name: str, *arguments: object, **variables: str) -> Run:
     return Run(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss * 1024 / 1e9, output)
 
 
-def run_ours(*arguments: object, engine: str = "fast") -> Run:
+def run_ours(*arguments: object, engine: str = "auto") -> Run:
     """Run `organbench predict`."""
     return run("organbench", "predict", *arguments, ORGANBENCH_ENGINE=engine)
 

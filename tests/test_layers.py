@@ -13,6 +13,6 @@ def test_no_package_imports_from_one_above_it():
     assert sorted(order) == sorted(packages)
 
     for place, package in enumerate(order):
-        for path in (ROOT / "nnunet_organbench" / package).glob("*.py"):
+        for path in (ROOT / "nnunet_organbench" / package).rglob("*.py"):
             imported = set(re.findall(r"from nnunet_organbench\.(\w+)", path.read_text()))
             assert not imported & set(order[:place]), path

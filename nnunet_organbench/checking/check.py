@@ -1,5 +1,6 @@
 """`organbench check`: the self-check on demand, with what each network costs on either engine."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -21,10 +22,11 @@ from nnunet_organbench.engine.choice import (
 from nnunet_organbench.engine.parts import Part
 from nnunet_organbench.engine.trials import Job, Purpose, Trial
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.files import user_path
 from nnunet_organbench.inference.choosing import say
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.workloads import Workload, workloads
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.processes import environment
 
 FORMAT = {"format": "organbench-check", "format_version": 1}
@@ -68,31 +70,28 @@ def check(
         raise InputError("The data set's plans give the patch. Leave out --patch or -d.")
     if patch is not None and not (len(patch) == 3 and all(8 <= edge <= 1024 for edge in patch)):
         raise InputError(f"The patch is {list(patch)}. Give three edges of 8 to 1024 voxels.")
-    path = None if out is None else _own_file(Path(out).expanduser())
+    if file := out and user_path(out):
+        if file.suffix.lower() != ".json":
+            raise InputError(f"{file} is to hold JSON. Give a file name that ends in .json.")
+        written = Written(file.parent, "Give another file with -o")
+        written.require_ours([file.name])
     patch = patch or (CPU_PATCH if found.type == "cpu" else None)
     work = workloads(architectures, dataset, plans, patch)
-    report = FORMAT | {"machine": machine(str(found)), "networks": {}}
+    report: Report = FORMAT | {"machine": machine(str(found)), "networks": {}}
     say(f"Checking on {device_name(found)}, with {torch.get_num_threads()} thread(s).")
     unforced = environment(dict.fromkeys((ENGINE, DATA, SCAN, COMPILE)))
     with unforced, Checker(say, again=again) as checker:
         for workload in work:
             jobs = [job for job in _jobs(workload, found) if only in (None, job.purpose)]
-            entry = {job.purpose: _examine(job, workload, checker, thorough) for job in jobs}
+            entry: Report = {
+                job.purpose: _examine(job, workload, checker, thorough) for job in jobs
+            }
             report["networks"][workload.architecture.label] = entry
-            if path is not None:
-                write_json(path, report)
+            if file:
+                written.write_bytes(file.name, json.dumps(report, indent=2).encode())
             if show is not None:
                 show(workload.architecture.label, entry)
     return report
-
-
-def _own_file(path: Path) -> Path:
-    if path.suffix.lower() != ".json":
-        raise InputError(f"{path} is to hold JSON. Give a file name that ends in .json.")
-    earlier = read_json(path) if path.exists() else FORMAT
-    if not isinstance(earlier, dict) or earlier.get("format") != FORMAT["format"]:
-        raise InputError(f"{path} was not written by organbench check. Give another name with -o.")
-    return path
 
 
 def _jobs(workload: Workload, device: torch.device) -> list[Job]:
@@ -112,7 +111,9 @@ def _examine(job: Job, workload: Workload, checker: Checker, thorough: bool) -> 
             name = "compiled fast" if Part.LAYERS in trial.on else "compiled stock"
             verdicts[name] = checker.verdict(trial)
             if "seconds" in verdicts[name].figures:  # so it was right
-                engines[name] = (engine.parts if Part.LAYERS in trial.on else set()) | trial.on
+                engines[name] = (
+                    engine.parts if Part.LAYERS in trial.on else frozenset()
+                ) | trial.on
         engine = with_compiling(job, engine, checker, nnunet_would=job.device_type == "cuda")
     costs = {name: _cost(job, parts, workload, checker) for name, parts in engines.items()}
     return {

@@ -81,7 +81,7 @@ def main() -> None:
         os.environ[f"nnUNet_{kind}"] = str(scratch / kind)
     os.environ.update(nnUNet_compile="false", nnUNet_wandb_enabled="0")
     start_torch()
-    while sys.stdin.buffer.peek(1):
+    while True:  # until the parent ends this process
         pickle.dump(answer(pickle.load(sys.stdin.buffer)), answers)
         answers.flush()
 

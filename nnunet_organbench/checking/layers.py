@@ -188,8 +188,8 @@ def _try_on(bench: Bench, trial: Trial) -> Verdict:
         slowest = 1.0 if compiled else 0
     if fault:
         return Verdict(fault, {"error": error})
-    passes = (partial(bench.one_pass, x) for x in (ours, bench.network(Engine(trial.against))))
-    return race(*passes, bench.job.device, error, slowest)  # type: ignore[call-arg]
+    theirs = partial(bench.one_pass, bench.network(Engine(trial.against)))
+    return race(partial(bench.one_pass, ours), theirs, bench.job.device, error, slowest)
 
 
 def _try_the_compiler(job: Job) -> Verdict:

@@ -37,7 +37,7 @@ def build(job: Job) -> Any:
     They are disturbed, since a weight that starts at zero or one would hide its misuse.
     """
     torch.manual_seed(0)
-    network = _initial(job)
+    network: Any = _initial(job)
     with torch.no_grad():
         for weight in network.parameters():
             spread = 0.05 if weight.ndim == 1 else 0.1 * float(weight.abs().mean()) or 0.01

@@ -1,7 +1,7 @@
 """The trial of our sliding window, with its resampling on the device, against nnU-Net's."""
 
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,8 +34,10 @@ def try_window(trial: Trial) -> Verdict:
     }
     image = phantom(1, job.channels, shape, job.classes)[0][0].numpy()
 
+    nowhere: Any = None  # Nothing is written.
+
     def probabilities(window: Window) -> Tensor:
-        export = Export(Case(image, properties, Path("unused")), model, probabilities=True)
+        export = Export(Case(image, properties, nowhere), model, probabilities=True)
         export.fill(window.slabs(image, lambda _: None), lambda step: step())
         # Near the corners, nnU-Net's weights are too small for float16.
         inside = (slice(edge // 5, edge - edge // 5) for edge in new_shape)

@@ -52,8 +52,8 @@ def run(args: argparse.Namespace) -> None:
         timed = [x for x in jobs if all(cost in x.get(side, ()) for side in ("stock", "fast"))]
         if len(ratios := [each["stock"][cost] / each["fast"][cost] for each in timed]) > 1:
             print(
-                f"{_COSTS[cost][0].capitalize()}: {statistics.geometric_mean(ratios):.2f}× stock as "
-                f"the geometric mean of {len(ratios)} networks, and {min(ratios):.2f}× at least."
+                f"{_COSTS[cost][0].capitalize()}: {statistics.geometric_mean(ratios):.2f}× stock "
+                f"as the geometric mean of {len(ratios)} networks, and {min(ratios):.2f}× at least."
             )
 
 

@@ -7,6 +7,7 @@ both ways while the scan is predicted.
 
 import copy
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,12 +21,12 @@ _PRODUCTS = (nn.Conv3d, nn.ConvTranspose3d, nn.Linear)
 
 
 def lowered(network: nn.Module, classes: int) -> nn.Module:
-    """Return a copy that multiplies in bfloat16. Its Mamba layers and its heads stay as they are."""
+    """Return a copy that multiplies in bfloat16. Its Mamba layers and heads keep float32."""
     network = copy.deepcopy(network)
 
-    def visit(layer: nn.Module) -> None:
+    def visit(layer: Any) -> None:
         if getattr(layer, "out_channels", 0) == classes and isinstance(layer, _PRODUCTS):
-            layer.forward = partial(_in_float32, layer)  # rounded logits would tie
+            vars(layer)["forward"] = partial(_in_float32, layer)  # rounded logits would tie
         elif isinstance(layer, _PRODUCTS):
             layer.bfloat16()
         elif not isinstance(layer, MambaLayer):

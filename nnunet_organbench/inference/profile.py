@@ -16,7 +16,7 @@ from nnunet_organbench.engine.checker import Checker
 from nnunet_organbench.engine.choice import choose
 from nnunet_organbench.engine.parts import Part
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import write_bytes
+from nnunet_organbench.files import user_path
 from nnunet_organbench.inference.cases import open_window
 from nnunet_organbench.inference.choosing import say
 from nnunet_organbench.inference.devices import find_device
@@ -24,6 +24,7 @@ from nnunet_organbench.inference.model import untrained_model
 from nnunet_organbench.inference.stock import StockWindow
 from nnunet_organbench.inference.workloads import Workload, workloads
 from nnunet_organbench.io.sheets import csv_bytes
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.networks.cost import build_weightless, count_parameters, gflops
 from nnunet_organbench.progress import progress
 
@@ -63,6 +64,9 @@ def profile(
         raise InputError(f"--repeats is {repeats}. Give 0 or more.")
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise InputError(f"{out} is to hold a CSV table. Give a file name that ends in .csv.")
+    if file := out and user_path(out):
+        written = Written(file.parent, "Give another file with -o")
+        written.require_ours([file.name])
     if device is None and torch.cuda.is_available():
         device = "cuda"
     timed_on = find_device(device) if device is not None and repeats else None
@@ -84,8 +88,8 @@ def profile(
                 print(f"{architecture.label} does not fit on {timed_on}.", file=sys.stderr)
         rows.append(row)
     table = pd.DataFrame(rows, columns=COLUMNS).astype({"peak_memory_gb": float})
-    if out is not None:
-        write_bytes(Path(out).expanduser(), csv_bytes(table))
+    if file:
+        written.write_bytes(file.name, csv_bytes(table))
     return table
 
 

@@ -30,10 +30,10 @@ class Fast(nn.Module):
         """Return what the layer's own `forward` does."""
         raise NotImplementedError
 
-    def forward(self, x: Tensor, *others: Any, **options: Any) -> Tensor:
-        if others or options or _is_watched(self):
-            return super().forward(x, *others, **options)
-        return self.fast(x)
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        if len(inputs) != 1 or options or _is_watched(self):
+            return super().forward(*inputs, **options)
+        return self.fast(*inputs)
 
     def __prepare_scriptable__(self) -> nn.Module:
         """Give TorchScript the library's layer, with the same weights."""

@@ -46,7 +46,7 @@ class Overrides(Settings):
 
     # nnU-Net splits a model folder's name at double underscores.
     name: str = Field("nnUNetPlans", pattern=r"^[A-Za-z0-9]+([_.-][A-Za-z0-9]+)*$")
-    folds: Annotated[int, Field(ge=2, strict=True)] | None = None
+    folds: Annotated[int, Field(ge=2, le=10_000, strict=True)] | None = None
     configurations: GridOverrides = GridOverrides.model_validate({})
     recipe: Recipe = Recipe()
     networks: dict[str, dict[str, Any]] = Field(default_factory=dict)

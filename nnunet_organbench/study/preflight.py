@@ -5,12 +5,19 @@ from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
+from nnunet_organbench.io.discovery.paths import find_reference
 from nnunet_organbench.io.labels import load_label_set
-from nnunet_organbench.scoring import sources
+from nnunet_organbench.planning.folds import require_same_splits
+from nnunet_organbench.planning.json_files import read_description
 from nnunet_organbench.scoring.tolerances import load_tolerances
 from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
-from nnunet_organbench.study.schedule import amos_steps, cohort_steps, plan_step, prediction_step
+from nnunet_organbench.study.schedule import (
+    amos_steps,
+    cohort_steps,
+    plan_step,
+    prediction_step,
+    study_steps,
+)
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.wording import listing
 
@@ -28,12 +35,15 @@ def check_inputs(study: Study) -> None:
             "scored on the old files. Restore it. Or, to start again, give the plans another name "
             f"in the overrides, or delete {study.preprocessed} and the models' folders."
         )
+    if plan_step(study).is_done():
+        require_same_splits(study.raw, study.preprocessed)
+    refuse_edited_maps(study)
     described = (folder / "dataset.json" for folder in (study.raw, study.preprocessed))
     path = next((path for path in described if path.is_file()), None)
     if path is None and not settings.amos:
         raise InputError(f"{study.raw} has no dataset.json. Add one, in nnU-Net's format.")
     load_tolerances(study.tolerance).check_names(load_label_set(path or "amos").organs)
-    cases = _external_cases(study, _AMOS | read_json(path) if path else _AMOS)
+    cases = _external_cases(study, _AMOS | read_description(path) if path else _AMOS)
     table = settings.external.case_table if settings.external else None
     check_options(
         study.output,
@@ -42,7 +52,17 @@ def check_inputs(study: Study) -> None:
         cohorts=(CROSS_VALIDATION, EXTERNAL),
         case_table=table,
         costs=settings.scoring.costs,
+        margin=settings.scoring.margin,
     )
+
+
+def refuse_edited_maps(study: Study) -> None:
+    """Raise `InputError` for a corrected map, which would be scored as the model's own."""
+    if edited := [path for step in study_steps(study) for path in step.edited()]:
+        raise InputError(
+            f"{listing(edited)} changed after the prediction, and cannot be scored as the model's. "
+            "Move those files away, and run the study to predict them again."
+        )
 
 
 def _external_cases(study: Study, description: dict) -> list[str] | None:
@@ -63,7 +83,7 @@ def _external_cases(study: Study, description: dict) -> list[str] | None:
     listed = list_images(study.external_folder("images"), ending)
     predicted = all(prediction_step(study, model).is_done() for model in study.models)
     listed.require_sound(channels, other_formats=predicted)
-    labels = sources.find_cases(sources.locate(study.external_folder("labels"))).cases
+    labels = find_reference(study.external_folder("labels")).cases
     if unpaired := sorted(listed.cases.keys() ^ labels.keys()):
         raise InputError(
             f"{external.images} and {external.labels} do not both have {listing(unpaired)}. "

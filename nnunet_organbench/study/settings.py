@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from nnunet_organbench.errors import unknown_choice
+from nnunet_organbench.files import user_path
 from nnunet_organbench.planning.overrides import Count
 from nnunet_organbench.scoring.choices import CHOICES
 from nnunet_organbench.settings import Settings
@@ -15,7 +16,9 @@ STUDY_FORMAT = 1
 
 
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
-    return Path(os.path.normpath((info.context or {})["folder"] / path.expanduser()))
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a null character.")
+    return Path(os.path.normpath((info.context or {})["folder"] / user_path(path)))
 
 
 def _one_of(option: str) -> AfterValidator:
@@ -68,6 +71,7 @@ class Scoring(Settings):
     convention: Annotated[str, _one_of("convention")] = CHOICES["convention"][0]
     tolerance: Annotated[float, Field(ge=0)] | str = 1.0
     missed: Annotated[str, _one_of("missed")] = CHOICES["missed"][0]
+    margin: dict[str, float] = Field(default_factory=dict)
     reference_model: str | None = None
     costs: Location | None = None
 

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json, write_json
 
@@ -40,15 +42,21 @@ class RunRecord:
         write_json(fold_folder / RECORD, {"format": RECORD_FORMAT, **asdict(self)})
 
 
+_RECORD_TYPE = TypeAdapter(RunRecord)
+
+
 def read_record(fold_folder: Path) -> RunRecord | None:
     """Return the fold's record, or None if none of our trainers has started there."""
     path = fold_folder / RECORD
     if not path.is_file():
         return None
     content = read_json(path)
-    if content.pop("format") > RECORD_FORMAT:
-        raise InputError(f"{path} comes from a newer nnunet-organbench. Upgrade this one.")
-    return RunRecord(**content)
+    try:
+        if content.pop("format") <= RECORD_FORMAT:
+            return _RECORD_TYPE.validate_python(content)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged. Restore it, or delete it.") from error
+    raise InputError(f"{path} comes from a newer nnunet-organbench. Upgrade this one.")
 
 
 def validation_note(fold_folder: Path) -> Path:
@@ -59,4 +67,5 @@ def validation_note(fold_folder: Path) -> Path:
 def validated_checkpoint(fold_folder: Path) -> str | None:
     """Return `final` or `best` once the fold's own cases have been predicted with it."""
     path = validation_note(fold_folder)
-    return read_json(path)["checkpoint"] if path.is_file() else None
+    note = read_json(path) if path.is_file() else None
+    return note.get("checkpoint") if isinstance(note, dict) else None

@@ -67,7 +67,7 @@ def test_after_a_thorough_check_training_compiles(planned, quick, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"out": "mine.json"}, "was not written by organbench check"),
+        ({"out": "mine.json"}, "Give another file"),
         ({"out": "check.csv"}, "ends in .json"),
         ({"patch": (64, 64)}, "three edges"),
         ({"patch": (64, 64, 64), "dataset": 901}, "Leave out --patch"),

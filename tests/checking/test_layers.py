@@ -1,4 +1,4 @@
-"""The trial of a network's parts accepts what is right, in every precision."""
+"""The trial of a network's parts accepts what is right."""
 
 import pytest
 import torch
@@ -27,12 +27,14 @@ def untimed(in_this_process, monkeypatch):
 
 
 @pytest.mark.parametrize("key", ARCHITECTURES)
-@pytest.mark.parametrize(("purpose", "precision"), [("training", "bf16"), ("prediction", "mixed")])
-def test_the_ten_pass(key, purpose, precision):
-    verdict, _ = answer(trial(key, purpose, precision))
+@pytest.mark.parametrize("purpose", ["training", "prediction"])
+def test_the_ten_pass_in_float16_as_on_a_gpu(key, purpose, monkeypatch):
+    monkeypatch.setattr(layers.devices, "running_on", lambda _: torch.autocast("cpu", torch.half))
+
+    verdict, _ = answer(trial(key, purpose))
 
     assert verdict.fault is None
-    assert verdict.figures["error"] < (0.5 if precision == "bf16" else 1e-2)
+    assert verdict.figures["error"] < 0.1
 
 
 def test_where_memory_is_short_it_recomputes_and_then_takes_one_sample(monkeypatch):

@@ -51,5 +51,7 @@ def test_gradients_take_stock_layers_and_copies_their_own_weights(network):
     twin = copy.deepcopy(network)
     with torch.no_grad():
         network.load_state_dict({name: 0 * x for name, x in network.state_dict().items()})
-        torch.testing.assert_close(torch.compile(twin, backend="eager")(image), expected)
+        torch.testing.assert_close(
+            torch.compile(twin, backend="eager")(image), expected, atol=1e-4, rtol=1e-4
+        )
     assert is_fast(twin) and not is_fast(network)

@@ -47,3 +47,16 @@ def test_a_label_like_a_formula_stays_text(tmp_path, monkeypatch):
 
     assert (tmp_path / "costs.csv").read_text().splitlines()[1].startswith("'=1+1,")
     assert list(read_costs(tmp_path / "costs.csv", None).index) == ["=1+1"]
+
+
+def test_only_our_own_unedited_table_is_replaced(tmp_path):
+    costs = tmp_path / "costs.csv"
+    for _ in range(2):
+        profile("plain_unet", costs, repeats=0)
+    costs.write_text("mine")
+    (tmp_path / "other.csv").write_text("mine")
+
+    for path in (costs, tmp_path / "other.csv"):
+        with pytest.raises(InputError, match="Give another file"):
+            profile("plain_unet", path, repeats=0)
+        assert path.read_text() == "mine"

@@ -209,7 +209,7 @@ def test_a_hook_on_any_layer_sees_what_it_sees_on_stock(key):
     image = torch.randn(1, 2, *geometry.patch_size, dtype=torch.float64, device=DEVICE)
     # One layer of each kind, so that the fused code around the others still runs.
     kinds = {type(layer): layer for layer in on(STOCK, network).modules()}
-    layers = [layer for layer in kinds.values() if layer is not network and not layer._modules]
+    layers = [layer for layer in kinds.values() if not (layer._modules or "Dropout" in str(layer))]
     seen = {}
 
     def watch(layer, _, output):

@@ -57,7 +57,7 @@ def test_a_compiled_network_recomputes_too():
 
 @pytest.mark.parametrize("level", Recompute)
 def test_the_count_is_near_to_what_the_profiler_sees_allocated(level):
-    network = build_small("umamba_bot", base_features=8)
+    network = build_small("resenc_m", base_features=16)
     image = torch.randn(2, 2, *SMALL_GEOMETRY.patch_size)
     counted = step_bytes(network, image.shape, CPU, level)
 

@@ -15,22 +15,25 @@ from nnunet_organbench import InputError, compare, evaluate
 from nnunet_organbench.analysis.overlay_files import find_overlays
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.io.sheets import csv_bytes
+from nnunet_organbench.io.structures import NamedFile
+from nnunet_organbench.io.written import Written
 from nnunet_organbench.scoring import cohort, pairs
 from nnunet_organbench.scoring.folders import score_folders
-from tests.io.samples import abdomen, save
+from tests.io.samples import LABELS, abdomen, save, save_json
+from tests.io.writers import write_metaimage, write_nifti, write_nrrd
 
 
 @pytest.fixture
 def files_read(monkeypatch, study):
     """The files whose voxels have been read since the last look."""
     seen = []
-    read_runs = cohort.read_runs
+    read = NamedFile.read
 
-    def spy(label, volume, *rest):
-        seen.append(str(volume.path.relative_to(study)).removesuffix(".nii.gz"))
-        return read_runs(label, volume, *rest)
+    def spy(named, grid):
+        seen.append(str(named.file.path.relative_to(study)).removesuffix(".nii.gz"))
+        return read(named, grid)
 
-    monkeypatch.setattr(cohort, "read_runs", spy)
+    monkeypatch.setattr(NamedFile, "read", spy)
     return lambda: sorted(seen.pop() for _ in range(len(seen)))
 
 
@@ -156,14 +159,41 @@ def test_compare_keeps_the_overlays_while_they_show_its_scores(study):
     out = study / "out"
     evaluate(study / "truth", study / "net", out)
     drawn = {path.name: path.read_bytes() for path in out.glob("figures/worst-*")}
-    page = (out / "report.html").read_text()
 
     compare(out, out)
 
-    assert len(drawn) == 6
+    assert len(drawn) == 12
     assert {path.name: path.read_bytes() for path in out.glob("figures/worst-*")} == drawn
-    assert (out / "report.html").read_text() == page
     (out / "figures/worst-1-1.pdf").write_text("edited")
-    assert len(find_overlays(compare(out), (out / "cases.csv").read_bytes())) == 4  # of five
+    assert len(find_overlays(compare(out), (out / "cases.csv").read_bytes())) == 7  # of eight
     wider = compare([out, compare(out).cases.assign(model="other")])
     assert not find_overlays(wider, csv_bytes(wider.cases))
+
+
+@pytest.mark.parametrize(
+    ("ending", "write"), [(".hdr", write_nifti), (".nhdr", write_nrrd), (".mhd", write_metaimage)]
+)
+def test_a_change_to_voxels_that_lie_apart_from_their_header_is_noticed(study, ending, write):
+    (study / "net/a.nii.gz").unlink()
+    header = write(study / f"net/a{ending}", abdomen(1))
+    run(study)
+    changed = write(study / f"new/a{ending}", abdomen())
+    (voxels,) = set(changed.parent.iterdir()) - {changed}
+    shutil.copy(voxels, header.parent)
+    assert set(run(study).query("case == 'a'").dice) == {1.0}
+
+
+def test_a_change_to_a_dataset_json_is_noticed(study):
+    for side in ("truth", "net"):
+        save_json(study / side / "dataset.json", {"labels": LABELS})
+    assert run(study).dice[0] == 1
+    save_json(study / "net/dataset.json", {"labels": LABELS | {"spleen": 2, "right_kidney": 1}})
+    assert run(study).dice[0] == 0
+
+
+def test_a_map_that_was_edited_after_we_predicted_it_is_a_finding(study):
+    Written(study / "net").write("c.nii.gz", lambda path: save(path, abdomen(2)))
+    assert not score_folders(study / "truth", study / "net").findings
+    save(study / "net/c.nii.gz", abdomen(1))
+    (finding,) = score_folders(study / "truth", study / "net").findings
+    assert finding.startswith("1 map of net changed after the prediction (c.nii.gz)")

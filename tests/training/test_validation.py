@@ -1,6 +1,7 @@
 """The final validation, against nnU-Net's own."""
 
 import json
+import pickle
 import re
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import torch
 import torch.distributed as dist
 from nnunetv2.evaluation.evaluate_predictions import compute_metrics, load_summary_json
@@ -16,13 +18,16 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 from torch.nn.parallel import DistributedDataParallel
 
-from nnunet_organbench import predict
+from nnunet_organbench import InputError, predict
 from nnunet_organbench.engine.parts import STOCK
 from nnunet_organbench.inference.export import Export
 from nnunet_organbench.inference.summary import write_summary
+from nnunet_organbench.io.written import Written
+from nnunet_organbench.planning import fingerprint
 from nnunet_organbench.training.record import validated_checkpoint
-from tests.inference.models import agreement, labels_of
-from tests.tiny import DATASET, make_trainer
+from tests.inference.models import agreement, labels_of, write_model
+from tests.odd_files import ODD_HEADERS
+from tests.tiny import DATASET, make_trainer, replan
 
 
 def untrained(seed=0, fold=0):
@@ -62,8 +67,9 @@ def test_the_files_are_nnunets(planned, monkeypatch):
 
     # With nnU-Net's maps in place, the summary is nnU-Net's in every value.
     shutil.copytree(stock, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.json"))
-    (folder / "organbench.json").unlink()
-    trainer.perform_actual_validation(True)
+    references = Path(trainer.preprocessed_dataset_folder_base, "gt_segmentations")
+    maps = [path.name for path in folder.glob("*.nii.gz")]
+    write_summary(references, Written(folder), maps, trainer.label_manager)
     ours, theirs = ((each / "summary.json").read_text() for each in (folder, stock))
     rounded = {"parse_float": lambda text: round(float(text), 9)}
     np.testing.assert_equal(json.loads(ours, **rounded), json.loads(theirs, **rounded))
@@ -80,7 +86,7 @@ def test_counts_are_nnunets_with_regions_an_ignore_label_and_an_absent_organ(tmp
         nib.save(image.as_reoriented([[0, turn], [1, 1], [2, 1]]), tmp_path / side / "a.nii.gz")
     files = [tmp_path / side / "a.nii.gz" for side in ("true", "predicted")]
 
-    write_summary(tmp_path / "true", files[1:], labels)
+    write_summary(tmp_path / "true", Written(tmp_path / "predicted"), ["a.nii.gz"], labels)
 
     summary = load_summary_json(tmp_path / "predicted/summary.json")
     stock = compute_metrics(*map(str, files), NibabelIOWithReorient(), regions, 4)
@@ -171,3 +177,88 @@ def test_two_ranks_share_the_cases_that_are_left(planned, monkeypatch):
     logs = [(planned / f"{rank}.log").read_text() for rank in range(2)]
     assert [re.findall(r"predicting synthetic_00(.)", log) for log in logs] == [["1", "3"], ["2"]]
     assert (folder / "summary.json").read_text() == alone
+
+
+def correct(path):
+    image = nib.load(path)
+    nib.save(nib.Nifti1Image(np.ones(image.shape, np.uint8), image.affine), path)
+    return path.read_bytes()
+
+
+def as_0_2_0_left_it(folder):
+    weights = json.loads((folder / ".organbench/origin.json").read_text())["weights"]
+    (folder / ".weights.json").write_text(json.dumps({"weights": weights}))
+    shutil.rmtree(folder / ".organbench")
+    (folder / "organbench.json").write_text('{"checkpoint": "final"}')
+
+
+@pytest.mark.parametrize("history", [lambda folder: None, as_0_2_0_left_it])
+def test_other_weights_replace_the_maps_unless_one_was_corrected(planned, history, capsys):
+    trainer, folder = untrained()
+    trainer.perform_actual_validation(True)
+    history(folder)
+    first, second = sorted(folder.glob("*.nii.gz"))
+    corrected, earlier = correct(first), second.read_bytes()
+    other, _ = untrained(seed=1)
+
+    with pytest.raises(SystemExit, match="2"):
+        other.perform_actual_validation()
+    assert f"holds {first.name}, " in capsys.readouterr().err
+    assert (first.read_bytes(), validated_checkpoint(folder.parent)) == (corrected, "final")
+
+    first.unlink()
+    other.perform_actual_validation()
+    assert second.read_bytes() != earlier
+    assert not any(folder.glob("*.npz"))
+
+
+def test_odd_headers_plan_and_validate_as_plain_ones_do(planned, monkeypatch):
+    monkeypatch.setattr(fingerprint, "SAMPLES", 10**4)
+    raw, folder = planned / "nnUNet_raw" / DATASET, untrained()[1]
+
+    def validated():
+        for kind in ("preprocessed", "results"):
+            shutil.rmtree(planned / f"nnUNet_{kind}")
+        plans = replan(planned)
+        untrained(fold="all")[0].perform_actual_validation()
+        return plans, sorted(folder.parents[1].glob("fold_all/validation/*.nii.gz"))
+
+    expected = [*map(labels_of, validated()[1])]
+    for case, kind in enumerate(("acdc", "metres", "microns", "other_qform")):
+        for path in raw.glob(f"*Tr/synthetic_00{case}*"):
+            nib.save(ODD_HEADERS[kind](nib.load(path)), path)
+    sitk.WriteImage(sitk.ReadImage(path := raw / "labelsTr/synthetic_000.nii.gz"), path)  # redrawn
+
+    plans, maps = validated()
+
+    assert plans["image_reader_writer"] == "SimpleITKIOWithReorient"
+    assert plans["configurations"]["3d_fullres"]["spacing"] == pytest.approx([16, 10, 10])
+    for path, labels in zip(maps[:3], expected, strict=False):
+        assert agreement(labels_of(path), labels) > 0.999
+    for path, image in zip(maps, sorted(raw.glob("imagesTr/*")), strict=True):
+        np.testing.assert_array_equal(nib.load(path).affine, nib.load(image).affine)
+        assert nib.load(path).header["xyzt_units"] == nib.load(image).header["xyzt_units"]
+
+
+def test_a_validation_folder_is_refused_for_other_predictions(planned):
+    trainer, folder = untrained()
+    trainer.perform_actual_validation()
+    images = planned / "nnUNet_raw" / DATASET / "imagesTr"
+
+    with pytest.raises(InputError, match="kept for another job"):
+        predict(images, folder, write_model(planned / "other"), device="cpu")
+
+
+def test_a_model_that_0_2_0_planned_in_metres_can_be_validated(planned):
+    preprocessed = planned / "nnUNet_preprocessed" / DATASET
+    for path in preprocessed.glob("gt_segmentations/*"):
+        nib.save(ODD_HEADERS["metres"](nib.load(path)), path)
+        file = preprocessed / "nnUNetPlans_3d_fullres" / path.name.replace(".nii.gz", ".pkl")
+        _, as_read = NibabelIOWithReorient().read_seg(str(path))
+        file.write_bytes(pickle.dumps(pickle.loads(file.read_bytes()) | as_read))
+    trainer, folder = untrained()
+
+    trainer.perform_actual_validation()
+
+    units = {nib.load(path).header.get_xyzt_units()[0] for path in folder.glob("*.nii.gz")}
+    assert (units, validated_checkpoint(folder.parent)) == ({"meter"}, "final")
