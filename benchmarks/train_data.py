@@ -15,7 +15,7 @@ from batchgeneratorsv2.transforms.intensity.gaussian_noise import GaussianNoiseT
 from train_inputs import parser_for, prepare, settle_blur, started, synchronize
 
 from nnunet_organbench.augmentation.loader import DeviceLoader
-from nnunet_organbench.engine import DATA
+from nnunet_organbench.engine.choice import DATA
 
 # The models serve only to bring their configuration and their deep-supervision scales.
 MODELS = ("plain_unet", "segresnet")

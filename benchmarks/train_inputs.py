@@ -19,8 +19,9 @@ from nnunetv2.run.run_training import get_trainer_from_args
 from predict_inputs import DATASET, write_dataset
 
 from nnunet_organbench import plan
-from nnunet_organbench.engine import DATA, ENGINE
+from nnunet_organbench.engine.choice import DATA, ENGINE
 from nnunet_organbench.networks.table import ARCHITECTURES
+from nnunet_organbench.training.feeding import end_workers
 
 # About AMOS's median case, in NIfTI's axis order. It is off the plans' spacing and one organ holds
 # gas, for an image that is not resampled, or is mostly clipped, compresses far too well.
@@ -106,12 +107,6 @@ def started(key: str, size: str, device: str) -> Iterator[Any]:
             yield trainer
         finally:
             end_workers(trainer.dataloader_train, trainer.dataloader_val)
-
-
-def end_workers(*loaders: Any) -> None:
-    for loader in loaders:
-        if hasattr(loader, "_finish"):
-            loader._finish()
 
 
 def settle_blur(loader: Any) -> None:

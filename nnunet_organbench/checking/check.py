@@ -102,6 +102,8 @@ def _jobs(workload: Workload, device: torch.device) -> list[Job]:
 def _examine(job: Job, workload: Workload, checker: Checker, thorough: bool) -> Report:
     engine = choose(job, checker)
     engines = {"stock": frozenset[Part](), "fast": engine.parts}
+    if job.purpose == "prediction" and job.device_type == "cpu":
+        del engines["stock"]  # Each forward pass is timed beside stock's, and has no peak here.
     if Part.BFLOAT16 in engine:
         engines["fast in float32"] = engine.parts - {Part.BFLOAT16}
     verdicts = dict(engine.verdicts)

@@ -1,11 +1,13 @@
 """What a job costs on one engine.
 
-The figures are seconds for a prediction's `forward` pass of one patch, and for a training's `step`
+The figures are seconds for a prediction's `forward` pass of one patch beside `stock_forward`,
+and for a training's `step`
 alone and its `iteration` and `validation` iteration with their data. `gib` is the peak memory:
 measured on CUDA, and counted for a training on the CPU. `busy` marks times that other programs
 have lengthened, and `recompute` is the level that the training needs here.
 """
 
+import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,12 +16,12 @@ import torch
 
 from nnunet_organbench.checking.layers import Bench
 from nnunet_organbench.checking.timing import Load, seconds
-from nnunet_organbench.engine.parts import Engine, Part
+from nnunet_organbench.engine.parts import STOCK, Engine, Part
 from nnunet_organbench.engine.trials import Job, Trial, Verdict
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.networks.memory import GIB, step_bytes
 
-_TIMED_S, _MOST_CALLS = 2.0, 60
+_TIMED_S, _MOST_CALLS, _ROUNDS = 2.0, 60, 5
 
 
 def measure(trial: Trial) -> Verdict:
@@ -32,18 +34,32 @@ def measure(trial: Trial) -> Verdict:
 
 
 def _prediction(job: Job, engine: Engine) -> dict[str, float]:
+    """Time stock's pass too, in turn with this one, so that a busy spell slows both."""
     bench = Bench(job, 1)
-    return _alone("forward", partial(bench.one_pass, bench.network(engine)), job, 3)
-
-
-def _alone(name: str, work: Callable[[], object], job: Job, least: int) -> dict[str, float]:
-    """Measure work that waits for no data."""
-    seconds(work, job.device)
-    if job.device_type == "cuda":
-        torch.cuda.reset_peak_memory_stats()  # cuDNN's first trials take whatever is free
-        return {name: _steady(work, job, least), "gib": torch.cuda.max_memory_allocated() / GIB}
+    figures: dict[str, float] = {}
+    passes = {}
+    for name, each in (("forward", engine), ("stock_forward", STOCK)):
+        passes[name] = partial(bench.one_pass, bench.network(each))
+        seconds(passes[name], job.device)
+        figures = figures or _peak(passes[name], job)
+    calls = min(_MOST_CALLS, 1 + int(0.1 / seconds(passes["forward"], job.device)))
     load = Load()
-    return {name: _steady(work, job, least)} | ({"busy": 1} if load.is_high() else {})
+    rounds = [[seconds(x, job.device, calls) for x in passes.values()] for _ in range(_ROUNDS)]
+    medians = map(statistics.median, zip(*rounds, strict=True))
+    return figures | dict(zip(passes, medians, strict=True)) | _busy(load, job)
+
+
+def _peak(work: Callable[[], object], job: Job) -> dict[str, float]:
+    """Measure a call that is not the first: cuDNN's first trials take whatever is free."""
+    if job.device_type != "cuda":
+        return {}
+    torch.cuda.reset_peak_memory_stats()
+    seconds(work, job.device)
+    return {"gib": torch.cuda.max_memory_allocated() / GIB}
+
+
+def _busy(load: Load, job: Job) -> dict[str, float]:
+    return {"busy": 1} if job.device_type == "cpu" and load.is_high() else {}
 
 
 def _training(job: Job, engine: Engine) -> dict[str, float]:
@@ -66,7 +82,10 @@ def _training(job: Job, engine: Engine) -> dict[str, float]:
         batch = next(train)
         batch["data"] = batch["data"].to(device)
         batch["target"] = [target.to(device) for target in batch["target"]]
-        figures |= _alone("step", partial(trainer.train_step, batch), job, 1)
+        step = partial(trainer.train_step, batch)
+        seconds(step, job.device)
+        load = Load()
+        figures |= _peak(step, job) | {"step": _steady(step, job, 1)} | _busy(load, job)
         figures["iteration"] = _with_data(trainer.train_step, train, job, trainer.feed.workers)
         trainer.network.eval()
         with torch.no_grad():

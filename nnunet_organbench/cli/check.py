@@ -49,12 +49,22 @@ def run(args: argparse.Namespace) -> None:
     networks = check(args.architectures, args.out, show=_show, **options)["networks"]
     jobs = [job["costs"] for network in networks.values() for job in network.values()]
     for cost in ("forward", "step", "iteration"):
-        timed = [x for x in jobs if all(cost in x.get(side, ()) for side in ("stock", "fast"))]
-        if len(ratios := [each["stock"][cost] / each["fast"][cost] for each in timed]) > 1:
+        ratios = [ratio for costs in jobs if (ratio := _ratio(costs, "fast", cost))]
+        if len(ratios) > 1:
             print(
                 f"{_COSTS[cost][0].capitalize()}: {statistics.geometric_mean(ratios):.2f}× stock "
                 f"as the geometric mean of {len(ratios)} networks, and {min(ratios):.2f}× at least."
             )
+
+
+def _stock(costs: dict[str, Any], side: str, cost: str) -> float | None:
+    """Return stock's figure, if possible the one that was measured in turn with this side's."""
+    return costs.get(side, {}).get(f"stock_{cost}") or costs.get("stock", {}).get(cost)
+
+
+def _ratio(costs: dict[str, Any], side: str, cost: str) -> float | None:
+    stock, own = _stock(costs, side, cost), costs.get(side, {}).get(cost)
+    return stock / own if stock and own else None
 
 
 def _show(label: str, jobs: dict[str, Any]) -> None:
@@ -65,13 +75,15 @@ def _show(label: str, jobs: dict[str, Any]) -> None:
         for part, verdict in job["verdicts"].items():
             print(f"  {part:<22}{Verdict(**verdict)}")
         print(f"  {'will use':<22}{', '.join(job['engine']) or 'stock code only'}")
+        costs = job["costs"]
         for cost, (name, unit, factor) in _COSTS.items():
-            values = {side: each[cost] for side, each in job["costs"].items() if cost in each}
-            cells = [
-                f"{side} {factor * value:,.1f} {unit}"
-                + (f" ({values['stock'] / value:.2f}×)" if side != "stock" in values else "")
-                for side, value in values.items()
-            ]
+            values = {side: each.get(cost) for side, each in costs.items()}
+            values = {"stock": None} | values | {"stock": _stock(costs, "fast", cost)}
+            cells = []
+            for side, value in values.items():
+                ratio = side != "stock" and _ratio(costs, side, cost)
+                times = f" ({ratio:.2f}×)" if ratio else ""
+                cells += [f"{side} {factor * value:,.1f} {unit}{times}"] if value else []
             if cells:
                 print(f"  {name:<22}{', '.join(cells)}")
         for side, each in job["costs"].items():

@@ -106,7 +106,7 @@ class FastConv3d(Convolution, nn.Conv3d):
     pass
 
 
-class FastConvTranspose3d(Convolution, nn.ConvTranspose3d):  # type: ignore[misc]
+class FastConvTranspose3d(Convolution, nn.ConvTranspose3d):
     pass
 
 

@@ -32,7 +32,8 @@ def test_it_prints_and_keeps_all_that_a_training_needs(planned, quick, monkeypat
             (4 * cost["iteration"] + 2 * cost["validation"]) / 3600
         )
         assert f"{side} {1000 * cost['step']:,.1f} ms" in printed
-        assert f"{side} {1000 * report['prediction']['costs'][side]['forward']:,.1f} ms" in printed
+    passes = [1000 * report["prediction"]["costs"]["fast"][x] for x in ("stock_forward", "forward")]
+    assert "stock {:,.1f} ms, fast {:,.1f} ms".format(*passes) in printed
     assert printed.count("passed the check, error") == 8
 
     monkeypatch.delenv("ORGANBENCH_ENGINE")
