@@ -15,7 +15,7 @@ from batchgeneratorsv2.transforms.intensity.gaussian_noise import GaussianNoiseT
 from train_inputs import parser_for, prepare, settle_blur, started, synchronize
 
 from nnunet_organbench.augmentation.loader import DeviceLoader
-from nnunet_organbench.engine.choice import DATA
+from nnunet_organbench.engine.choice import ENGINE
 
 # The models serve only to bring their configuration and their deep-supervision scales.
 MODELS = ("plain_unet", "segresnet")
@@ -57,7 +57,7 @@ def main() -> None:
     arguments = parser.parse_args()
     device, batches = arguments.device, arguments.batches
     prepare(arguments.work, "published")
-    os.environ.update({DATA: "stock", "nnUNet_n_proc_DA": "0", "nnUNet_compile": "false"})
+    os.environ.update({ENGINE: "stock", "nnUNet_n_proc_DA": "0", "nnUNet_compile": "false"})
     for key in MODELS:
         with started(key, "published", device) as trainer:
             torch.set_num_threads(1)

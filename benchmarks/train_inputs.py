@@ -19,7 +19,7 @@ from nnunetv2.run.run_training import get_trainer_from_args
 from predict_inputs import DATASET, write_dataset
 
 from nnunet_organbench import plan
-from nnunet_organbench.engine.choice import DATA, ENGINE
+from nnunet_organbench.engine.choice import ENGINE
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.training.feeding import end_workers
 
@@ -125,7 +125,7 @@ def synchronize(device: str) -> None:
 
 def on_engine(engine: str, work: Callable[..., Any], *arguments: Any) -> Any:
     """Do `work` in a new process, which has only its own memory and caches."""
-    os.environ.update({ENGINE: engine, DATA: engine})
+    os.environ.update({ENGINE: engine})
     context = multiprocessing.get_context("spawn")
     # From there nnU-Net's workers are forked, as they are from `nnUNetv2_train`.
     with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, ("fork", True)) as pool:

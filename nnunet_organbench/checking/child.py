@@ -3,6 +3,7 @@
 Run as `python -m nnunet_organbench.checking.child PARENT_PID SCRATCH_FOLDER`.
 """
 
+import gc
 import os
 import pickle
 import sys
@@ -41,6 +42,9 @@ def answer(trial: Trial) -> tuple[Verdict, bool]:
     from nnunet_organbench.checking.timing import watchdog
 
     try:
+        if Part.COMPILE in trial.on:
+            torch.compiler.reset()  # or the ten's one `forward` would count as recompiled too often
+        gc.collect()  # Earlier trials' networks must count neither as peak nor against free memory.
         if trial.job.device_type == "cuda":
             torch.cuda.set_device(torch.device(trial.job.device).index or 0)
             torch.backends.cudnn.benchmark = True  # as nnU-Net sets it

@@ -77,7 +77,7 @@ def _processor() -> dict[str, Any]:
 def machine(device: str) -> dict[str, Any]:
     """Describe the device and the software, but nothing that differs between equal nodes."""
     about: dict[str, Any] = {"device": device_name(device), "python": platform.python_version()}
-    if device == "cpu":
+    if device.startswith("cpu"):
         about["instructions"] = sorted(name for name, has in _processor().items() if has is True)
     else:
         card = torch.cuda.get_device_properties(device)

@@ -14,7 +14,7 @@ import torch
 from nnunet_organbench.engine.cache import device_name
 from nnunet_organbench.engine.checker import Checker
 from nnunet_organbench.engine.choice import choose
-from nnunet_organbench.engine.parts import Part
+from nnunet_organbench.engine.parts import Engine, Part
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import user_path
 from nnunet_organbench.inference.cases import open_window
@@ -29,6 +29,7 @@ from nnunet_organbench.networks.cost import build_weightless, count_parameters, 
 from nnunet_organbench.progress import progress
 
 BATCH_SIZE = 2
+_UNTRAINED = {Part.BFLOAT16: "its audits need trained weights"}
 COLUMNS = (
     "model",
     "parameters",
@@ -70,8 +71,13 @@ def profile(
     if device is None and torch.cuda.is_available():
         device = "cuda"
     timed_on = find_device(device) if device is not None and repeats else None
+    work = workloads(architectures, dataset, plans)
+    with Checker(say) as checker:  # before this process takes the GPU
+        jobs = [workload.job(timed_on) for workload in work] if timed_on is not None else []
+        engines = [choose(job, checker, ruled_out=_UNTRAINED) for job in jobs]
+
     rows = []
-    for workload in workloads(architectures, dataset, plans):
+    for number, workload in enumerate(work):
         architecture = workload.architecture
         weightless = build_weightless(architecture, workload.geometry, workload.options)
         row = {
@@ -83,7 +89,7 @@ def profile(
         }
         if timed_on is not None:
             try:
-                row |= _measure(workload, timed_on, repeats)
+                row |= _measure(workload, engines[number], timed_on, repeats)
             except torch.OutOfMemoryError:
                 print(f"{architecture.label} does not fit on {timed_on}.", file=sys.stderr)
         rows.append(row)
@@ -93,12 +99,11 @@ def profile(
     return table
 
 
-def _measure(workload: Workload, device: torch.device, repeats: int) -> dict[str, Any]:
+def _measure(
+    workload: Workload, engine: Engine, device: torch.device, repeats: int
+) -> dict[str, Any]:
     """Time the sliding window over noise, after one pass that warms a GPU up."""
     geometry, label, on_cuda = workload.geometry, workload.architecture.label, device.type == "cuda"
-    with Checker(say) as checker:
-        # Audits would judge bfloat16 by the labels of untrained weights.
-        engine = choose(workload.job(device), checker, ruled_out={Part.BFLOAT16: "untrained"})
     network = workload.architecture.build(geometry, workload.options, workload.recipe.precision)
     network.deep_supervision = False
     model = untrained_model(network, geometry.patch_size, geometry.classes)

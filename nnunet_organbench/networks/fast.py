@@ -44,12 +44,16 @@ class Fast(nn.Module):
 
 def _is_watched(layer: nn.Module) -> bool:
     """Tell whether a hook waits for one of the inner layers, which fused code would not call."""
-    if not layer._modules:
-        return False
-    inner = (each for each in layer.modules() if each is not layer)
-    return any(getattr(torch_module, f"_global{kind}") for kind in _HOOKS) or any(
-        getattr(each, kind) for each in inner for kind in _HOOKS
-    )
+    return bool(layer._modules) and (_has_hooks(torch_module, "_global") or _holds_hooks(layer))
+
+
+def _holds_hooks(layer: Any) -> bool:
+    inner = layer._modules.values()
+    return any(each is not None and (_has_hooks(each) or _holds_hooks(each)) for each in inner)
+
+
+def _has_hooks(holder: object, prefix: str = "") -> bool:
+    return any(getattr(holder, prefix + kind) for kind in _HOOKS)
 
 
 def offer(network: nn.Module, *twins: type[Fast]) -> None:
