@@ -1,0 +1,1 @@
+"""Rows made from trained models: ensembles, component filtering, and their export."""
