@@ -1,9 +1,9 @@
 """Where a volume's voxels lie, and whether two volumes lie on the same voxels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -104,6 +104,19 @@ class Grid:
     def _between(self, low: np.ndarray, high: np.ndarray) -> "Grid":
         affine = self.affine @ from_matvec(np.eye(3), low)
         return replace(self, shape=tuple((high - low).tolist()), affine=affine, rivals=())
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesGrid(Grid):
+    """The grid of a DICOM series.
+
+    Attributes:
+        frame: The UID of its frame of reference.
+        slices: The index of each slice that is a file of its own, by the UID of that file.
+    """
+
+    frame: str = ""
+    slices: Mapping[str, int] = field(default_factory=dict)
 
 
 def is_turned(turn: np.ndarray) -> bool:

@@ -17,6 +17,15 @@ from nnunet_organbench.metrics.runs import Encoder, Layout, Runs, encode
 _SUM_SLACK = 0.05  # probabilities may have been stored in 8 bits
 
 
+@dataclass(frozen=True)
+class Drawing:
+    """The structures of one file on a grid, by number. `Structures` describes the fields."""
+
+    voxels: dict[int, Runs]
+    outlines: Mapping[int, Sequence[np.ndarray]] = field(default_factory=dict)
+    remarks: Mapping[int, Sequence[str]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Segmentation(ABC):
     """A file of structures whose header has been read. Each has a number in the file.
@@ -28,6 +37,9 @@ class Segmentation(ABC):
         table: The name of each number, where the numbers are a tool's fixed ids.
         segments: Where numbers only follow the order of drawing, each one's names, best first.
             A segment that nobody named has none.
+        is_selective: Whether only what was needed is drawn, so a structure that it lacks may be
+            present.
+        blank: The segments that are known to have nothing in them.
         notes: What was decided about an unusual header. Each goes after "In FILE,".
     """
 
@@ -37,6 +49,8 @@ class Segmentation(ABC):
     box: Grid | None = None
     table: Mapping[int, str] = field(default_factory=dict)
     segments: Mapping[int, tuple[str, ...]] | None = None
+    is_selective: bool = False
+    blank: frozenset[int] = frozenset()
     notes: tuple[str, ...] = ()
 
     @abstractmethod
@@ -46,6 +60,10 @@ class Segmentation(ABC):
     @abstractmethod
     def read(self, grid: Grid) -> dict[int, Runs]:
         """Return the voxels on `grid` of each structure that is not empty."""
+
+    def draw(self, grid: Grid) -> Drawing:
+        """Do as `read`, and add what only contours have."""
+        return Drawing(self.read(grid))
 
 
 @dataclass(frozen=True, kw_only=True)
