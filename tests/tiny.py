@@ -17,7 +17,7 @@ def use_workspace(root, monkeypatch):
     monkeypatch.setenv("ORGANBENCH_CORES", "1")
 
 
-def write_overrides(path, *, patch=(16, 24, 32), networks=None, **recipe):
+def write_overrides(path, *, patch=(16, 24, 32), networks=None, variants=None, seeds=(), **recipe):
     from tests.networks.small import SMALL_OPTIONS
 
     tables = {
@@ -28,7 +28,8 @@ def write_overrides(path, *, patch=(16, 24, 32), networks=None, **recipe):
     tables |= {
         f"networks.{key}": table for key, table in (SMALL_OPTIONS | (networks or {})).items()
     }
-    lines = ["folds = 2"]
+    tables |= {f"variants.{name}": table for name, table in (variants or {}).items()}
+    lines = ["folds = 2", *[f"seeds = {[*seeds]}"] * bool(seeds)]
     for name, table in tables.items():
         lines += [f"[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
     path.write_text("\n".join(lines) + "\n")

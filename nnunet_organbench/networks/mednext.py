@@ -12,8 +12,6 @@ from nnunet_organbench.networks.fast import Fast, offer
 from nnunet_organbench.networks.fusion import normalise
 from nnunet_organbench.networks.options import MedNeXtOptions
 
-EXPANSION = (2, 3, 4, 4, 4)  # By stage, from the finest to the bottleneck.
-
 
 class FastGroupNorm(Fast, nn.GroupNorm):
     @staticmethod
@@ -30,30 +28,34 @@ class MedNeXtB(SegmentationNetwork, MedNeXt):
     block_types = (MedNeXtBlock,)
 
     def __init__(self, geometry: Geometry, options: MedNeXtOptions) -> None:
+        expansion, blocks = options.expansion, options.blocks_per_stage
+        blocks = (blocks,) * len(expansion) if isinstance(blocks, int) else blocks
         super().__init__(
             in_channels=geometry.input_channels,
             out_channels=geometry.classes,
             init_filters=options.init_filters,
             kernel_size=options.kernel_size,
-            encoder_expansion_ratio=EXPANSION[:4],
-            bottleneck_expansion_ratio=EXPANSION[4],
-            decoder_expansion_ratio=EXPANSION[3::-1],
-            blocks_down=(options.blocks_per_stage,) * 4,
-            blocks_bottleneck=options.blocks_per_stage,
-            blocks_up=(options.blocks_per_stage,) * 4,
+            encoder_expansion_ratio=expansion[:4],
+            bottleneck_expansion_ratio=expansion[4],
+            decoder_expansion_ratio=expansion[3::-1],
+            blocks_down=blocks[:4],
+            blocks_bottleneck=blocks[4],
+            blocks_up=blocks[3::-1],
             use_residual_connection=True,
             deep_supervision=True,
         )
         # MONAI expands a down block like the stage it leaves, the authors like the one it enters.
-        for stage in (0, 1):
+        for stage in range(4):
+            if expansion[stage] == expansion[stage + 1]:
+                continue
             self.down_blocks[stage] = MedNeXtDownBlock(
                 options.init_filters << stage,
                 options.init_filters << (stage + 1),
-                expansion_ratio=EXPANSION[stage + 1],
+                expansion_ratio=expansion[stage + 1],
                 kernel_size=options.kernel_size,
                 use_residual_connection=True,
             )
-        self.output_scales = halving_scales(len(EXPANSION))
+        self.output_scales = halving_scales(len(expansion))
         offer(self, *PRODUCTS, FastGroupNorm)
 
     def outputs(self, x: Tensor) -> list[Tensor]:

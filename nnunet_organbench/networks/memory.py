@@ -49,10 +49,15 @@ def _stand_in(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def step_bytes(
-    network: nn.Module, batch_shape: Sequence[int], device: torch.device, level: Recompute
+    network: nn.Module,
+    batch_shape: Sequence[int],
+    device: torch.device,
+    level: Recompute,
+    moments: int = 1,
 ) -> int:
     """Count the most that tensors take in a step: weights, momentum, features and gradients.
 
+    SGD keeps one moment for each weight, and AdamW two.
     The network keeps its engine and is left as it is. What a library's operator needs inside
     itself, and what the allocator wastes, is not counted.
     """
@@ -63,7 +68,7 @@ def step_bytes(
     network = copy.deepcopy(network, stand_ins).train()
     set_recomputing(network, level, torch.Size(batch_shape[2:]).numel())
     with fake, tally:
-        momentum = [torch.empty_like(weight) for weight in network.parameters()]
+        momentum = [torch.empty_like(weight) for weight in [*network.parameters()] * moments]
         image = torch.empty(*batch_shape, device=device)
         with torch.autocast("cuda", enabled=device.type == "cuda"):
             outputs = tree_leaves(network(image))

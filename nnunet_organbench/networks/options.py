@@ -13,6 +13,7 @@ from nnunet_organbench.settings import Settings
 Width = Annotated[int, Field(strict=True, ge=1, le=16384)]
 Count = Annotated[int, Field(strict=True, ge=1, le=128)]
 FourCounts = Annotated[tuple[Count, ...], Field(min_length=4, max_length=4)]
+FiveCounts = Annotated[tuple[Count, ...], Field(min_length=5, max_length=5)]
 
 
 def _require_heads_divide(name: str, width: int, heads: Sequence[int]) -> None:
@@ -75,10 +76,11 @@ class SegResNetOptions(Settings):
 
 
 class MedNeXtOptions(Settings):
-    """MedNeXt-B."""
+    """MedNeXt-B. Lists go from the finest stage to the bottleneck, and the decoder mirrors them."""
 
     init_filters: Width = 32
-    blocks_per_stage: Count = 2
+    blocks_per_stage: Count | FiveCounts = 2
+    expansion: FiveCounts = (2, 3, 4, 4, 4)
     kernel_size: Literal[3, 5, 7] = 3
 
 

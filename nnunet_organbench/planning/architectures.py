@@ -6,6 +6,7 @@
 import contextlib
 import io
 import warnings
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +14,34 @@ from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
 
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.networks.table import ARCHITECTURES, Architecture
-from nnunet_organbench.planning.overrides import ISOTROPIC, Overrides, stored_overrides
+from nnunet_organbench.planning.json_files import resolved
+from nnunet_organbench.planning.overrides import (
+    ISOTROPIC,
+    Overrides,
+    RunRecipe,
+    Variant,
+    stored_overrides,
+)
+from nnunet_organbench.planning.variants import preset_variants, run_recipe, stored_variant
 from nnunet_organbench.settings import Settings, check_settings
 
 if TYPE_CHECKING:
     from nnunet_organbench.networks.base import Geometry, SegmentationNetwork
 
 BY_TRAINER = {architecture.trainer: architecture for architecture in ARCHITECTURES.values()}
+
+
+@dataclass(frozen=True)
+class PlannedModel:
+    """A network or a variant, and how `nnUNetv2_train` is asked for it."""
+
+    trainer: str
+    configuration: str
+    label: str
+    architecture: Architecture
+    options: Settings
+    recipe: RunRecipe
+    variant: Variant | None
 
 
 def find_trainer(name: str) -> Any:
@@ -53,25 +75,64 @@ def find_architecture(name: str) -> tuple[str, Architecture]:
     return name, own
 
 
+def find_model(name: str, overrides: Overrides, source: str = "The overrides") -> PlannedModel:
+    """Look up a variant of these overrides, a preset variant, one of our keys or a trainer."""
+    variants = preset_variants() | overrides.variants
+    variant = variants.get(name)
+    try:
+        trainer, architecture = find_architecture(variant.base if variant else name)
+    except InputError as error:
+        where = f"{source}: [variants.{name}]: base: " if variant else ""
+        choices = "" if variant else f" The variants are: {', '.join(variants)}."
+        raise InputError(f"{where}{error}{choices}") from error
+    label, configuration = architecture.label, architecture.configuration
+    if variant:
+        label, configuration = variant.label or f"{label} ({name})", name
+    options = network_options(overrides, trainer, architecture, source, variant, name)
+    recipe = run_recipe(overrides, variant)
+    return PlannedModel(trainer, configuration, label, architecture, options, recipe, variant)
+
+
 def network_options(
-    overrides: Overrides, trainer: str, architecture: Architecture, source: str
+    overrides: Overrides,
+    trainer: str,
+    architecture: Architecture,
+    source: str,
+    variant: Variant | None = None,
+    variant_name: str = "NAME",
 ) -> Settings:
-    """Return the options under the trainer's name, or else under its architecture's key."""
+    """Return the options under the trainer's name or its architecture's key, and a variant's."""
     name = trainer if trainer in overrides.networks else architecture.key or trainer
     table = overrides.networks.get(name, {})
-    return check_settings(architecture.options, table, f"{source}: [networks.{name}]")
+    shared = check_settings(architecture.options, table, f"{source}: [networks.{name}]")
+    if variant is None:
+        return shared
+    source = f"{source}: [variants.{variant_name}]"
+    fields = architecture.options.model_fields.items()
+    known = [*Variant.model_fields, *(field.alias or key for key, field in fields)]
+    if unknown := [key for key in variant.options if key not in known]:
+        raise InputError(f"{source}: {unknown_choice('key', unknown[0], known)}")
+    return check_settings(architecture.options, table | variant.options, source)
 
 
-def stored_options(plans: dict[str, Any], trainer: str) -> Any:
-    """Return what the plans set for this trainer's network, in a form that can be compared."""
-    overrides = stored_overrides(plans)
+def planned_options(
+    plans: dict[str, Any], configuration: dict[str, Any], trainer: str, architecture: Architecture
+) -> Settings:
+    """Return a network's options on a resolved configuration of these plans."""
+    source, variant = f"{plans['plans_name']}.json", stored_variant(configuration)
+    return network_options(stored_overrides(plans), trainer, architecture, source, variant)
+
+
+def stored_options(plans: dict[str, Any], configuration: dict[str, Any], trainer: str) -> Any:
+    """Return `planned_options` in a form that can be compared, without importing a trainer."""
     if trainer in BY_TRAINER:
-        return network_options(overrides, trainer, BY_TRAINER[trainer], plans["plans_name"])
-    return overrides.networks.get(trainer, {})
+        return planned_options(plans, configuration, trainer, BY_TRAINER[trainer])
+    variant = stored_variant(configuration)
+    return stored_overrides(plans).networks.get(trainer, {}) | (variant.options if variant else {})
 
 
 def check_networks(overrides: Overrides, source: str) -> None:
-    """Raise `InputError` for an unknown network or option in the overrides."""
+    """Raise `InputError` for an unknown network, option or base in the overrides."""
     for name in overrides.networks:
         try:
             trainer, architecture = find_architecture(name)
@@ -80,13 +141,23 @@ def check_networks(overrides: Overrides, source: str) -> None:
         if name != trainer and trainer in overrides.networks:
             raise InputError(f"{source}: {name} and {trainer} are one network. Keep one table.")
         network_options(overrides, trainer, architecture, source)
+    for name, variant in overrides.variants.items():
+        where = f"{source}: [variants.{name}]"
+        if name in ARCHITECTURES or name.startswith("nnUNetTrainer"):
+            raise InputError(f"{where} has the name of a network. Rename the variant.")
+        recipe = find_model(name, overrides, source).recipe
+        if recipe.optimizer == "sgd" and (variant.adam_betas or variant.adam_epsilon):
+            raise InputError(f'{where} has settings for AdamW. Add optimizer = "adamw".')
 
 
 def geometry_of(configuration: dict[str, Any], input_channels: int, classes: int) -> "Geometry":
     """Read a network's geometry from a resolved configuration."""
+    from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
+
     from nnunet_organbench.networks.base import Geometry
 
-    topology = configuration["architecture"]["arch_kwargs"]
+    # This brings the plans of nnU-Net 2.2 and earlier up to date.
+    topology = ConfigurationManager(dict(configuration)).network_arch_init_kwargs
     return Geometry.planned(input_channels, classes, configuration["patch_size"], topology)
 
 
@@ -102,23 +173,30 @@ def planned_network(
     overrides = stored_overrides(plans)
     return architecture.build(
         geometry_of(configuration, input_channels, classes),
-        network_options(overrides, trainer, architecture, plans["plans_name"]),
+        planned_options(plans, configuration, trainer, architecture),
         overrides.recipe.precision,
     )
 
 
 def require_fit(plans: dict[str, Any], name: str, trainer: str, architecture: Architecture) -> None:
     """Raise `InputError` unless the trainer can run on the configuration `name`."""
-    from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
-
     source = f"{plans['dataset_name']}/{plans['plans_name']}.json"
-    options = network_options(stored_overrides(plans), trainer, architecture, source)
+    stored_overrides(plans)  # says what to run if stock nnU-Net made them
     if name not in plans["configurations"]:
         raise InputError(
-            f"{source} has no configuration {name!r}. Train {trainer} on "
-            f"{architecture.configuration}."
+            f"{source}: {unknown_choice('configuration', name, plans['configurations'])} "
+            f"{trainer} trains on {architecture.configuration}. organbench plan adds variants and "
+            "seeds."
         )
-    configuration = PlansManager(plans).get_configuration(name).configuration
+    configuration = resolved(plans, name)
+    variant = stored_variant(configuration)
+    if variant and trainer != (
+        own := getattr(ARCHITECTURES.get(variant.base), "trainer", variant.base)
+    ):
+        raise InputError(
+            f"{source}: {name} is a variant of {variant.base}. Train it with -tr {own}."
+        )
+    options = planned_options(plans, configuration, trainer, architecture)
     spacing = configuration["spacing"]
     if architecture.configuration == ISOTROPIC and not np.allclose(spacing, spacing[0], rtol=0.01):
         raise InputError(

@@ -19,6 +19,7 @@ from nnunet_organbench.workspace import nnunet_folder
 # nnU-Net draws this many foreground voxels, however small the data set. Fewer would give other
 # plans than those that stored models were trained with.
 SAMPLES = 10**8
+STOCK_FINGERPRINT = "dataset_fingerprint.json"  # nnU-Net's planner and trainer insist on it
 
 
 def fingerprint(raw: RawDataset, *, workers: int) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def fingerprint(raw: RawDataset, *, workers: int) -> dict[str, Any]:
         check_cases(raw, workers=workers)
         write_json(kept, _extract(raw, workers))
     content = read_json(kept)
-    stock = kept.parents[1] / "dataset_fingerprint.json"  # the planner and trainer insist on it
+    stock = kept.parents[1] / STOCK_FINGERPRINT
     if not stock.is_file():
         write_json(stock, content)
     return content

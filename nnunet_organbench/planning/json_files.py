@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field
 
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.planning.overrides import PLANS_FORMAT
 from nnunet_organbench.settings import check_settings
@@ -68,3 +69,22 @@ def read_plans(path: Path) -> dict[str, Any] | None:
         return None
     check_settings(_Plans, content := read_json(path), f"{path} is not in nnU-Net v2's form")
     return content
+
+
+def lineage(plans: dict[str, Any], name: str) -> list[str]:
+    """Name a configuration and those that it inherits from, nearest first."""
+    names = [name]
+    while parent := plans["configurations"][names[-1]].get("inherits_from"):
+        if parent in names or parent not in plans["configurations"]:
+            raise InputError(
+                f"{plans['dataset_name']}/{plans['plans_name']}.json: {names[-1]} cannot inherit "
+                f"from {parent}, which is missing or inherits from it. Fix that there."
+            )
+        names.append(parent)
+    return names
+
+
+def resolved(plans: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return a configuration with all that it inherits. nnU-Net's own way would import torch."""
+    tables = (plans["configurations"][each] for each in reversed(lineage(plans, name)))
+    return {key: value for table in tables for key, value in table.items()}

@@ -13,8 +13,10 @@ from nnunetv2.experiment_planning.experiment_planners.network_topology import (
 from nnunetv2.imageio.reader_writer_registry import recursive_find_reader_writer_by_name
 from nnunetv2.preprocessing.resampling.resample_torch import resample_torch_fornnunet
 from nnunetv2.utilities.json_export import recursive_fix_for_json_export
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.planning.existing import has_spacing
 from nnunet_organbench.planning.overrides import ANISOTROPIC, ISOTROPIC, Overrides
 from nnunet_organbench.planning.raw import RawDataset
 
@@ -31,7 +33,7 @@ class BenchmarkPlanner(ExperimentPlanner):
     ) -> None:
         super().__init__(raw.name, plans_name=overrides.name)
         self.raw, self.overrides, self.source = raw, overrides, source
-        self.dataset_fingerprint = fingerprint
+        self.dataset_fingerprint = fingerprint or self.dataset_fingerprint
         self.dataset_name = raw.scratch_name  # where the base class drops its copy of dataset.json
 
     def determine_reader_writer(self) -> type:
@@ -65,12 +67,41 @@ class BenchmarkPlanner(ExperimentPlanner):
         if ANISOTROPIC not in plans["configurations"]:
             raise InputError(f"{self.raw.folder} holds 2-D images, and the networks are 3-D.")
         anisotropic = plans["configurations"][ANISOTROPIC]
+        return self._finish(
+            plans, anisotropic, self.overrides.configurations.anisotropic.patch_size
+        )
+
+    def extend(self, stock: dict[str, Any]) -> dict[str, Any]:
+        """Plan on the reader, the normalisation and, if the spacing allows, the data of `stock`.
+
+        Under the name of `stock`, its `3d_fullres` stays as it is.
+        """
+        theirs = PlansManager(stock).get_configuration(ANISOTROPIC).configuration
+        theirs.pop("inherits_from", None)
+        grid, name = self.overrides.configurations.anisotropic, self.overrides.name
+        is_shared = has_spacing(theirs, grid.spacing)
+        spacing = np.array(theirs["spacing"] if is_shared else grid.spacing)
+        shape = np.multiply(theirs["median_image_size_in_voxels"], theirs["spacing"] / spacing)
+        data = theirs["data_identifier"] if is_shared else f"{name}_{ANISOTROPIC}"
+        own = self.get_plans_for_configuration(spacing, shape.round(), data, 1.0, {})
+        keys = "data_identifier", "spacing", "median_image_size_in_voxels", "architecture"
+        anisotropic = theirs | {key: own[key] for key in keys}
+        plans = deepcopy(stock) | {"plans_name": name}
+        if stock["plans_name"] != name:
+            anisotropic["patch_size"] = own["patch_size"]
+            return self._finish(plans, anisotropic, grid.patch_size)
+        plans = self._finish(plans, anisotropic, theirs["patch_size"])
+        plans["configurations"][ANISOTROPIC] = stock["configurations"][ANISOTROPIC]
+        return plans
+
+    def _finish(self, plans: dict, anisotropic: dict[str, Any], set_patch: Any) -> dict[str, Any]:
+        """Give the plans our two configurations. The isotropic patch follows a `set_patch`."""
         anisotropic["batch_size"] = self.overrides.recipe.batch_size
         grids = self.overrides.configurations
         plans["dataset_name"] = self.raw.name
         plans["configurations"] = {
             ANISOTROPIC: anisotropic,
-            ISOTROPIC: self._isotropic(anisotropic),
+            ISOTROPIC: self._isotropic(anisotropic, set_patch),
         }
         for name, grid in ((ANISOTROPIC, grids.anisotropic), (ISOTROPIC, grids.isotropic)):
             padded = [int(edge) for edge in plans["configurations"][name]["patch_size"]]
@@ -93,7 +124,7 @@ class BenchmarkPlanner(ExperimentPlanner):
         edges = np.cbrt(voxels * np.prod(spacing)) / np.asarray(spacing)
         return np.minimum(edges.round(), median_shape)
 
-    def _isotropic(self, anisotropic: dict[str, Any]) -> dict[str, Any]:
+    def _isotropic(self, anisotropic: dict[str, Any], set_patch: Any) -> dict[str, Any]:
         grids = self.overrides.configurations
         voxel_mm3 = np.prod(anisotropic["spacing"])
         spacing = np.array(grids.isotropic.spacing or [round(np.cbrt(voxel_mm3), 6)] * 3)
@@ -106,8 +137,8 @@ class BenchmarkPlanner(ExperimentPlanner):
             anisotropic["median_image_size_in_voxels"] * anisotropic["spacing"] / spacing
         ).round()
         voxels: float = PATCH_VOXELS
-        if grids.anisotropic.patch_size:
-            voxels = np.prod(grids.anisotropic.patch_size) * voxel_mm3 / np.prod(spacing)
+        if set_patch:
+            voxels = np.prod(set_patch) * voxel_mm3 / np.prod(spacing)
         steps = np.minimum(
             max(1, round(np.cbrt(voxels) / ISOTROPIC_MULTIPLE)), np.ceil(shape / ISOTROPIC_MULTIPLE)
         )

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from nnunetv2.training.dataloading.nnunet_dataset import infer_dataset_class
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from nnunet_organbench.errors import InputError
@@ -55,6 +57,30 @@ def preprocess(
     missing = [name for name in raw.cases if not (target / f"{name}.pkl").is_file()]
     for_each(preprocess_case, missing, f"Preprocessing {configuration}", workers=workers)
     shutil.rmtree(staging, ignore_errors=True)
+
+
+def require_current(
+    raw: RawDataset, plans: dict[str, Any], configuration: str, folder: Path
+) -> None:
+    """Raise `InputError` unless data that we did not make fits these plans, judged by one case."""
+    manager = PlansManager(plans)
+    settings = manager.get_configuration(configuration)
+    target = folder / settings.data_identifier
+    if not (present := sorted(file.stem for file in target.glob("*.pkl"))):
+        return
+    advice = "Delete that folder, or plan under another name (--name MyPlans)."
+    if strays := [name for name in present if name not in raw.cases]:
+        raise InputError(f"{target} holds {strays[0]}, which {raw.folder} lacks. {advice}")
+    stored = infer_dataset_class(str(target))(str(target)).load_case(present[0])[0][:]
+    with plain_files(raw.cases[present[0]].files, plans["image_reader_writer"]) as (*images, label):
+        made = planned_preprocessor(settings).run_case(
+            images, label, manager, settings, raw.description
+        )[0]
+    if stored.shape != made.shape or not np.allclose(stored, made, rtol=1e-3, atol=1e-3):
+        raise InputError(
+            f"{target} is out of date: the raw files and {plans['plans_name']}.json now give other "
+            f"voxels for {present[0]}. {advice}"
+        )
 
 
 def check_copies(raw: RawDataset, written: Written) -> dict[str, Save | None]:

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,12 @@ class RawDataset:
     def scratch_name(self) -> str:
         """Our corner of the data set's preprocessed folder, from `nnUNet_preprocessed`."""
         return f"{self.name}/organbench"
+
+    def without(self, names: Collection[str]) -> "RawDataset":
+        """Return the data set as if these cases were not there."""
+        rest = self.cases.keys() - names
+        cases = {name: case for name, case in self.cases.items() if name in rest}
+        return replace(self, cases=cases) if names else self
 
     @cached_property
     def reader(self) -> str:

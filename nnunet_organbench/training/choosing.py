@@ -49,7 +49,8 @@ def choose_for(trainer: RecipeTrainer) -> tuple[Engine, Engine, Recompute]:
     batch = share, job.channels, *job.patch
     level: Any
     try:
-        level = recomputing_needed(network, batch, trainer.device, say)
+        moments = 2 if trainer.recipe.optimizer == "adamw" else 1
+        level = recomputing_needed(network, batch, trainer.device, say, moments)
     except InputError as error:
         level = error
     levels = ranks.gather(level)

@@ -1,55 +1,64 @@
 """What a run was really trained under, taken from the trainer and not from its plans alone."""
 
 import inspect
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
-from nnunet_organbench.files import digest
-from nnunet_organbench.planning.overrides import PLANS_KEY
+from nnunet_organbench.planning.overrides import stored_overrides
+from nnunet_organbench.planning.variants import run_recipe
+from nnunet_organbench.training.fairness import RECIPE_METHODS
 from nnunet_organbench.training.recipe import RecipeTrainer
+from nnunet_organbench.training.runs import (
+    REPLACED,
+    json_digest,
+    optimiser_conditions,
+    planned_conditions,
+    recipe_conditions,
+)
 from nnunet_organbench.wording import listing
 
-_RECIPE_METHODS = (
-    "_build_loss",
-    "configure_optimizers",
-    "configure_rotation_dummyDA_mirroring_and_inital_patch_size",
-    "do_split",
-    "get_dataloaders",
-    "get_training_transforms",
-    "train_step",
-)
+# The recipe is what these modules define, and nothing else in our package.
+_RECIPE_MODULES = (nnUNetTrainer.__module__, RecipeTrainer.__module__, f"{__package__}.trainer")
 
 
-def conditions(trainer: RecipeTrainer, splits: Any) -> dict[str, Any]:
-    """Return what must be equal between all the models of a fair comparison."""
-    plans, configuration = trainer.plans_manager.plans, trainer.configuration_manager.configuration
-    normalisation = (
-        plans["foreground_intensity_properties_per_channel"],
-        configuration["normalization_schemes"],
-        configuration["use_mask_for_norm"],
-    )
-    resampling = {key: value for key, value in configuration.items() if "resampling" in key}
+def conditions(trainer: RecipeTrainer, splits: Any, oversampling: float) -> dict[str, Any]:
+    """Return what must be equal between all the models of a fair comparison.
+
+    Args:
+        trainer: Initialised, and not yet loaded from a checkpoint.
+        oversampling: As it was before DDP gave each rank its own share.
+    """
+    optimizer, schedule = trainer.optimizer, trainer.lr_scheduler
+    group = optimizer.param_groups[0]
+    # nnU-Net's schedules impose their own rate on the optimiser.
+    rate = getattr(schedule, "initial_lr", group.get("initial_lr", group["lr"]))
     return {
-        "training data": plans[PLANS_KEY]["data"],
-        "folds": _digest([[sorted(fold["train"]), sorted(fold["val"])] for fold in splits]),
-        "image reader": plans["image_reader_writer"],
-        "normalisation": _digest(normalisation),
-        "resampling": _digest(resampling),
+        **recipe_conditions(trainer.recipe),
+        **planned_conditions(
+            trainer.plans_manager.plans, trainer.configuration_manager.configuration
+        ),
+        "folds": json_digest([[sorted(fold["train"]), sorted(fold["val"])] for fold in splits]),
         "epochs": trainer.num_epochs,
         "iterations per epoch": trainer.num_iterations_per_epoch,
         "validation iterations": trainer.num_val_iterations_per_epoch,
-        "batch size": configuration["batch_size"],
-        "batch Dice": configuration["batch_dice"],
-        "precision": trainer.recipe.precision,
-        "learning rate": trainer.initial_lr,
-        "weight decay": trainer.weight_decay,
-        "foreground oversampling": trainer.oversample_foreground_percent,
+        **optimiser_conditions(type(optimizer).__name__, group),
+        "learning rate": float(rate),
+        "foreground oversampling": oversampling,
         "deep supervision": trainer.enable_deep_supervision,
-        "recipe methods replaced": _replaced(trainer, _RECIPE_METHODS),
+        REPLACED: _replaced(trainer, RECIPE_METHODS),
     }
+
+
+def declared(trainer: RecipeTrainer) -> dict[str, Any]:
+    """Return the conditions that the trainer's variant changes, as they would be without it."""
+    shared = run_recipe(stored_overrides(trainer.plans_manager.plans), None)
+    own = recipe_conditions(trainer.recipe)
+    # With the variant's optimiser, so that Adam's settings are there too.
+    alike = recipe_conditions(shared.model_copy(update={"optimizer": trainer.recipe.optimizer}))
+    usual = alike | recipe_conditions(shared)
+    return {key: value for key, value in usual.items() if own[key] != value}
 
 
 def replacements(trainer: RecipeTrainer, methods: Iterable[str]) -> str | None:
@@ -65,9 +74,4 @@ def _replaced(trainer: RecipeTrainer, methods: Iterable[str]) -> list[str]:
 
 
 def _foreign(method: Any) -> bool:
-    module = getattr(inspect.unwrap(method), "__module__", "")
-    return module != nnUNetTrainer.__module__ and module.partition(".")[0] != "nnunet_organbench"
-
-
-def _digest(content: Any) -> str:
-    return digest(json.dumps(content, sort_keys=True).encode())
+    return getattr(inspect.unwrap(method), "__module__", "") not in _RECIPE_MODULES

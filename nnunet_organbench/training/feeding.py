@@ -11,11 +11,14 @@ import torch
 from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 
 from nnunet_organbench.augmentation.loader import DeviceLoader
+from nnunet_organbench.augmentation.seeding import Key, SeededLoader
 from nnunet_organbench.processes import environment, usable_cores
 from nnunet_organbench.training.ranks import rank_count
 
 _WORKERS = "nnUNet_n_proc_DA"
 Loaders = tuple[Any, Any]
+# For a seeded run, the keys of the batches that are left: in training, and in validation.
+Keys = tuple[Iterator[Key], Iterator[Key]]
 
 
 class Feed:
@@ -36,21 +39,32 @@ class Feed:
         if self._on_cpu:
             torch.set_num_threads(self.cores)
 
-    def stock_loaders(self, make: Callable[[], Loaders]) -> Loaders:
+    def stock_loaders(self, make: Callable[[], Loaders], keys: Keys | None = None) -> Loaders:
         """Return the loaders that nnU-Net's `get_dataloaders` makes."""
         if self._on_cpu:
             torch.set_num_threads(max(1, self.cores - self.workers))
-        with environment({_WORKERS: str(self.workers)}), _forking():
-            return make()
+        with environment({_WORKERS: str(0 if keys else self.workers)}), _forking():
+            if not keys:
+                return make()
+            train, val = (
+                SeededLoader(stock.data_loader, self._device, workers, own)
+                for stock, workers, own in zip(
+                    make(), (self.workers, -(-self.workers // 2)), keys, strict=True
+                )
+            )
+            return train, val
 
-    def fast_loaders(self, make: Callable[[], Loaders]) -> Loaders:
+    def fast_loaders(self, make: Callable[[], Loaders], keys: Keys | None = None) -> Loaders:
         """Let nnU-Net set up its loaders, without workers, and take over from them.
 
         Raises:
             NotCoveredError: If they do anything that ours do not.
         """
         with environment({_WORKERS: "0"}):
-            train, val = (DeviceLoader(x.data_loader, self._device, self.workers) for x in make())
+            train, val = (
+                DeviceLoader(stock.data_loader, self._device, self.workers, own)
+                for stock, own in zip(make(), keys or (None, None), strict=True)
+            )
         return train, val
 
     def start_waiting(self) -> None:

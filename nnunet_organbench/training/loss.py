@@ -21,11 +21,14 @@ class DiceCrossEntropy(nn.Module):
         super().__init__()
         self.dc, self.ignore_label = stock.dc, stock.ignore_label
         self.weight_dice, self.weight_ce = stock.weight_dice, stock.weight_ce
+        self.class_weights = stock.ce.weight
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         """`logits` is `(N, classes, ...)` in either memory layout, and `target` `(N, 1, ...)`."""
         labels, counted = _counted(target, self.ignore_label)
-        entropy, overlap, predicted = _SoftSums.apply(logits.flatten(2), labels, counted)
+        weights = self.class_weights
+        weighted = counted if weights is None else counted * weights[labels]
+        entropy, overlap, predicted = _SoftSums.apply(logits.flatten(2), labels, counted, weighted)
         present = _sums_by_label(counted, labels, logits.shape[1])
         sums = torch.stack([overlap, predicted + present])[..., int(not self.dc.do_bg) :]
         if self.dc.batch_dice:
@@ -33,9 +36,10 @@ class DiceCrossEntropy(nn.Module):
             if self.dc.ddp:
                 sums = AllGatherGrad.apply(sums).sum(0)
         dice = (2 * sums[0] + self.dc.smooth) / (sums[1] + self.dc.smooth).clamp_min(1e-8)
-        return (
-            self.weight_ce * entropy / present.sum().clamp_min(1) - self.weight_dice * dice.mean()
-        )
+        if weights is not None:
+            present, dice = present * weights, dice * (weights[1:] / weights[1:].mean())
+        entropy = entropy / present.sum().clamp_min(1e-8)
+        return self.weight_ce * entropy - self.weight_dice * dice.mean()
 
 
 def confusion(logits: Tensor, target: Tensor, ignore_label: int | None) -> Tensor:
@@ -57,20 +61,21 @@ class _SoftSums(torch.autograd.Function):
     """The summed cross-entropy, and each class's probability summed in that class and overall.
 
     The logits are `(N, classes, voxels)`. The probabilities are the only such volume kept.
+    `weighted` is each voxel's weight in the cross-entropy.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, labels: Tensor, counted: Tensor
+        ctx: Any, logits: Tensor, labels: Tensor, counted: Tensor, weighted: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         if logits.stride(1) == 1:  # channels last: along the middle axis torch would transpose
             logs = logits.mT.log_softmax(2, dtype=torch.float32).mT
         else:
             logs = logits.log_softmax(1, dtype=torch.float32)
-        entropy = -(logs.gather(1, labels) * counted).sum()
+        entropy = -(logs.gather(1, labels) * weighted).sum()
         probabilities = logs.exp_().mul_(counted)
         own = probabilities.gather(1, labels)
-        ctx.save_for_backward(probabilities, own, labels, counted)
+        ctx.save_for_backward(probabilities, own, labels, weighted)
         ctx.dtype = logits.dtype
         return entropy, _sums_by_label(own, labels, logits.shape[1]), probabilities.sum(2)
 
@@ -78,14 +83,14 @@ class _SoftSums(torch.autograd.Function):
     @once_differentiable
     def backward(
         ctx: Any, by_entropy: Tensor, by_overlap: Tensor, by_predicted: Tensor
-    ) -> tuple[Tensor, None, None]:
-        probabilities, own, labels, counted = ctx.saved_tensors
+    ) -> tuple[Tensor, None, None, None]:
+        probabilities, own, labels, weighted = ctx.saved_tensors
         # First by the log-probabilities, whose own label's entry has two terms more.
         gradient = probabilities * by_predicted[..., None]
-        extra = own * by_overlap[:, None].gather(2, labels) - by_entropy * counted
+        extra = own * by_overlap[:, None].gather(2, labels) - by_entropy * weighted
         gradient.scatter_add_(1, labels, extra)
         gradient.addcmul_(probabilities, gradient.sum(1, keepdim=True), value=-1)
-        return gradient.to(ctx.dtype), None, None
+        return gradient.to(ctx.dtype), None, None, None
 
 
 def _counted(target: Tensor, ignore_label: int | None) -> tuple[Tensor, Tensor]:

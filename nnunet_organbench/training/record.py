@@ -1,6 +1,6 @@
 """The note that a trainer keeps beside its checkpoints. Reading it needs no torch."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,14 @@ class RunRecord:
         seconds_per_epoch: Median of the latest epochs.
         engine: The fast parts that ran when training last started. None before release 0.3.
         recomputed: The blocks that were then computed again to save memory.
+        variant: The name of the variant that was trained.
+        declared: The conditions that the variant changes, with the shared recipe's values.
+        options: The network's options that the variant sets.
+        organ_weights: Each organ's weight in the loss, if the variant sets any.
+        pretrained: The checkpoints that the weights descend from, nearest first. Each has its
+            `file`, `sha256`, `dataset` and `fold`, and whether it was `checked` for a leak.
+        curves: For each finished epoch, the `train_loss`, `val_loss`, `pseudo_dice`,
+            `learning_rate` and `seconds`. None stands for a number that is not finite.
     """
 
     run_id: str
@@ -37,6 +45,13 @@ class RunRecord:
     seconds_per_epoch: float | None = None
     engine: list[str] | None = None
     recomputed: str | None = None
+    variant: str | None = None
+    declared: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    organ_weights: dict[str, float] | None = None
+    seed: int | None = None
+    pretrained: list[dict[str, Any]] = field(default_factory=list)
+    curves: dict[str, list[float | None]] = field(default_factory=dict)
 
     def write(self, fold_folder: Path) -> None:
         write_json(fold_folder / RECORD, {"format": RECORD_FORMAT, **asdict(self)})

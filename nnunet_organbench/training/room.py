@@ -22,7 +22,11 @@ def available_bytes(device: torch.device) -> int:
 
 
 def recomputing_needed(
-    network: nn.Module, batch_shape: Sequence[int], device: torch.device, say: Callable[[str], None]
+    network: nn.Module,
+    batch_shape: Sequence[int],
+    device: torch.device,
+    say: Callable[[str], None],
+    moments: int = 1,
 ) -> Recompute:
     """Return the least recomputing with which the network trains, on the engine that it has.
 
@@ -32,7 +36,7 @@ def recomputing_needed(
     free = available_bytes(device)
     for level in Recompute:
         try:
-            counted = step_bytes(network, batch_shape, device, level)
+            counted = step_bytes(network, batch_shape, device, level, moments=moments)
         except Exception as error:  # A user's network may need its tensors' values.
             say(f"Memory: not counted ({type(error).__name__}).")
             return Recompute.NOTHING

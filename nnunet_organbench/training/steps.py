@@ -26,7 +26,7 @@ LARGEST_GRADIENT_NORM = 12  # nnU-Net's. The self-check holds these steps equal 
 
 
 def train_step(trainer: nnUNetTrainer, batch: dict) -> dict[str, Fetched]:
-    """Take one step with the trainer's network, loss and SGD optimiser."""
+    """Take one step with the trainer's network, loss and optimiser, which must be `FUSABLE`."""
     optimizer = trainer.optimizer
     scaler = trainer.grad_scaler or torch.amp.GradScaler(enabled=False)
     optimizer.zero_grad()

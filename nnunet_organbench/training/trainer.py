@@ -21,20 +21,31 @@ from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.networks.cost import count_parameters
 from nnunet_organbench.planning.architectures import require_fit
 from nnunet_organbench.planning.folds import SPLITS
+from nnunet_organbench.planning.overrides import PLANS_KEY
+from nnunet_organbench.planning.variants import variant_name
 from nnunet_organbench.training import guards, ranks
 from nnunet_organbench.training.checkpoints import SavingPace, write_whole
 from nnunet_organbench.training.choosing import choose_for
-from nnunet_organbench.training.conditions import conditions
+from nnunet_organbench.training.conditions import conditions, declared
 from nnunet_organbench.training.feeding import end_workers
 from nnunet_organbench.training.plot import PacedLogger
+from nnunet_organbench.training.pretrained import SOURCES_KEY, watch_loading
 from nnunet_organbench.training.recipe import RecipeTrainer
 from nnunet_organbench.training.record import RunRecord, read_record, validation_note
+from nnunet_organbench.training.runs import planned_grid
 from nnunet_organbench.training.signals import deferring_signals
 from nnunet_organbench.training.validation import validate
 from nnunet_organbench.training.watch import Watch, safer_precisions, weights_fault
 from nnunet_organbench.workspace import nnunet_folder
 
 _STEPS_KEY = "organbench_steps_into_epoch"
+# What nnU-Net's logger calls the record's curves.
+_CURVES = {
+    "train_loss": "train_losses",
+    "val_loss": "val_losses",
+    "pseudo_dice": "mean_fg_dice",
+    "learning_rate": "lrs",
+}
 
 
 class OrganBenchTrainer(RecipeTrainer):
@@ -44,7 +55,6 @@ class OrganBenchTrainer(RecipeTrainer):
     num_iterations_per_epoch: int
     output_folder_base: str
     _weights: str | None = None  # the checkpoint that the network was loaded from or saved to
-    _steps_into_epoch = 0
 
     def __init__(
         self,
@@ -70,11 +80,14 @@ class OrganBenchTrainer(RecipeTrainer):
         self._saving = SavingPace()
 
     def initialize(self) -> None:
-        # Taken first, because DDP then gives each rank its own share of the oversampling.
-        self._conditions = conditions(self, self._splits)
+        oversampling = self.oversample_foreground_percent
         with guards.exiting_on_bad_input():
             self.engine, self.prediction_engine, self.recompute = choose_for(self)
             super().initialize()
+        self._conditions = conditions(self, self._splits, oversampling)
+        validated = [] if self.fold == "all" else self._splits[self.fold]["val"]
+        held_out = self.plans_manager.plans[PLANS_KEY].get("held_out", [])
+        self._stop_watching_weights = watch_loading(self, validated + held_out)
         self._watch = Watch(self.device, late=Part.STEPS in self.engine)
 
     def run_training(self) -> None:
@@ -95,6 +108,7 @@ class OrganBenchTrainer(RecipeTrainer):
             raise SystemExit(128 + number)
 
     def on_train_start(self) -> None:
+        self._stop_watching_weights()
         # All folds share the model's folder, and stock nnU-Net rewrites its files in place.
         model = Path(self.output_folder_base)
         staging = self._fold_folder / f".staging-{self.local_rank}"
@@ -108,15 +122,22 @@ class OrganBenchTrainer(RecipeTrainer):
         shutil.rmtree(staging)
 
         earlier = read_record(self._fold_folder) if self._weights else None
-        grid = self.configuration_manager
+        grid = self.configuration_manager.configuration
+        sources = self.my_init_kwargs.get(SOURCES_KEY, [])
         self._record = RunRecord(
             run_id=earlier.run_id if earlier else uuid.uuid4().hex,
             parameters=count_parameters(self.bare_network),
             conditions=self._conditions,
-            grid={"spacing": grid.spacing, "patch size": grid.patch_size},
+            grid=planned_grid(grid),
             epochs=self.num_epochs,
             engine=self.engine.as_json(),
             recomputed=str(self.recompute),
+            variant=variant_name(grid),
+            declared=declared(self),
+            options=self.variant.options if self.variant else {},
+            organ_weights=self.organ_weights,
+            seed=self.seed,
+            pretrained=[{k: v for k, v in each.items() if k != "cases"} for each in sources],
         )
         self._full_epoch = self.num_iterations_per_epoch
         if self.local_rank == 0:
@@ -174,6 +195,7 @@ class OrganBenchTrainer(RecipeTrainer):
 
     def load_checkpoint(self, filename_or_checkpoint: Any) -> None:
         super().load_checkpoint(filename_or_checkpoint)
+        self._stop_watching_weights()
         self._steps_into_epoch = self.my_init_kwargs.pop(_STEPS_KEY, 0)
         for values in self.logger.get_checkpoint().values():
             del values[self.current_epoch :]  # what an interrupted epoch had logged
@@ -209,14 +231,23 @@ class OrganBenchTrainer(RecipeTrainer):
         return guards.holding(self._fold_folder) if self.local_rank == 0 else nullcontext()
 
     def _write_progress(self) -> None:
-        if self.local_rank == 0:
-            done, pace = self.current_epoch, self._pace()
-            replace(self._record, epochs_done=done, seconds_per_epoch=pace).write(self._fold_folder)
+        if self.local_rank != 0:
+            return
+        logged = {name: self.logger.get_value(key, None) for name, key in _CURVES.items()}
+        curves = {
+            name: [float(f"{value:.6g}") if math.isfinite(value) else None for value in values]
+            for name, values in (logged | {"seconds": self._seconds()}).items()
+        }
+        done, pace = self.current_epoch, self._pace()
+        record = replace(self._record, epochs_done=done, seconds_per_epoch=pace, curves=curves)
+        record.write(self._fold_folder)
 
-    def _pace(self) -> float | None:
-        """Return the median seconds of the latest epochs."""
+    def _seconds(self) -> list[float]:
         starts, ends = (
             self.logger.get_value(f"epoch_{at}_timestamps", None) for at in ("start", "end")
         )
-        seconds = [end - start for start, end in zip(starts, ends, strict=True)][-10:]
-        return statistics.median(seconds) if seconds else None
+        return [end - start for start, end in zip(starts, ends, strict=True)]
+
+    def _pace(self) -> float | None:
+        """Return the median seconds of the latest epochs."""
+        return statistics.median(seconds[-10:]) if (seconds := self._seconds()) else None

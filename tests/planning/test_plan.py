@@ -276,11 +276,6 @@ def test_plans_of_0_2_0_gain_the_checksums_and_keep_their_data(planned, preproce
             lambda plans: plans["configurations"]["3d_fullres"].update(batch_size=5),
             r"was edited \(3d_fullres.batch_size\)",
         ),
-        (
-            "nnUNetPlans.json",
-            lambda plans: plans.pop("organbench"),
-            "was not written by organbench plan",
-        ),
         ("dataset.json", lambda d: d.update(note="mine"), "dataset.json, which changed"),
     ],
 )

@@ -9,8 +9,8 @@ from nnunet_organbench.files import read_json
 from nnunet_organbench.networks.cost import build_weightless, count_parameters
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning.architectures import geometry_of, unfit_architectures
+from nnunet_organbench.planning.drafting import make_plans
 from nnunet_organbench.planning.overrides import Overrides, read_overrides
-from nnunet_organbench.planning.plan import make_plans
 from nnunet_organbench.planning.raw import read_raw_dataset
 from tests.tiny import DATASET
 

@@ -38,7 +38,7 @@ def test_it_recomputes_no_more_than_it_must_and_trains_the_same(planned, monkeyp
 
 
 def test_one_that_cannot_fit_says_how_much_it_needs(planned, monkeypatch, capsys):
-    monkeypatch.setattr(room, "step_bytes", lambda *a: (20 - 4 * a[-1]) * GIB)
+    monkeypatch.setattr(room, "step_bytes", lambda *a, **_: (20 - 4 * a[-1]) * GIB)
     monkeypatch.setattr(room, "available_bytes", lambda _: 8 * GIB)
 
     with pytest.raises(SystemExit, match="2"):

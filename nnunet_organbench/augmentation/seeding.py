@@ -1,0 +1,75 @@
+"""Seeded batches. Each step has a key of its own, from which all of its chance follows.
+
+So a run does not depend on how many workers read ahead, or on where it was interrupted.
+"""
+
+import random
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
+from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
+from torch.utils.data import DataLoader, Dataset
+
+from nnunet_organbench.processes import STOP_SIGNALS
+
+Key = tuple[int, ...]
+
+
+def reseed(key: Key, *, for_step: bool = False) -> None:
+    """Seed the global generators for drawing a batch, or for the step that then takes it."""
+    first, second, third = np.random.SeedSequence([for_step, *key]).generate_state(3).tolist()
+    np.random.seed(first)  # noqa: NPY002
+    random.seed(second)
+    torch.manual_seed(third)
+
+
+class SeededLoader:
+    """Yields the batches of nnU-Net's own data path, whose workers would deliver in any order."""
+
+    def __init__(
+        self, stock: nnUNetDataLoader, device: torch.device, workers: int, keys: Iterator[Key]
+    ) -> None:
+        for transform in getattr(stock.transforms, "transforms", ()):
+            if isinstance(blur := getattr(transform, "transform", None), GaussianBlurTransform):
+                blur.benchmark = False  # It would choose between two roundings by their timings.
+        loader = DataLoader(
+            _Batches(stock),
+            batch_size=None,
+            sampler=keys,
+            num_workers=workers,
+            pin_memory=device.type == "cuda",
+            worker_init_fn=_restore_signals,
+        )
+        self._batches: Iterator[Any] = iter(loader)
+
+    def __iter__(self) -> "SeededLoader":
+        return self
+
+    def __next__(self) -> dict[str, Any]:
+        key, batch = next(self._batches)
+        reseed(key, for_step=True)
+        return batch
+
+    def _finish(self) -> None:
+        """End the workers, which torch does once their iterator is dropped."""
+        self._batches = iter(())
+
+
+class _Batches(Dataset):
+    def __init__(self, stock: nnUNetDataLoader) -> None:
+        self._stock = stock
+
+    def __getitem__(self, key: Key) -> tuple[Key, dict[str, Any]]:
+        reseed(key)
+        return key, self._stock.generate_train_batch()
+
+
+def _restore_signals(_: int) -> None:
+    """torch lets a worker die of SIGTERM, but it must live on to feed the last step."""
+    for number in STOP_SIGNALS:
+        if callable(handler := signal.getsignal(number)):
+            signal.signal(number, handler)
