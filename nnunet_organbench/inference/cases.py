@@ -1,9 +1,8 @@
 """Predicting preprocessed cases, with their export running beside the network."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +14,7 @@ from nnunet_organbench.inference.devices import ready_for
 from nnunet_organbench.inference.export import Case, Export
 from nnunet_organbench.inference.model import TrainedModel
 from nnunet_organbench.inference.precision import Audited
-from nnunet_organbench.inference.window import Network, SlidingWindow
+from nnunet_organbench.inference.window import Network, SlidingWindow, Watch
 
 # The network waits when export is this many steps behind.
 _BACKLOG = 64
@@ -27,7 +26,7 @@ class Window(Protocol):
     device: torch.device
 
     def slabs(
-        self, image: np.ndarray, advance: Callable[[float], object]
+        self, image: np.ndarray, advance: Callable[[float], object], watches: Sequence[Watch] = ()
     ) -> Iterator[torch.Tensor]: ...
 
 
@@ -65,6 +64,34 @@ def open_window(
     )
 
 
+class Steps:
+    """One case's export, which runs in a pool of threads beside the network."""
+
+    def __init__(self, pool: ThreadPoolExecutor, earlier: "Steps | None") -> None:
+        self._pool = pool
+        self._earlier: list[Future[None]] = earlier._steps[-1:] if earlier else []
+        self._steps: list[Future[None]] = []
+
+    def defer(self, step: Callable[[], None]) -> None:
+        self._steps.append(self._pool.submit(step))
+
+    def paced(self, slabs: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+        """Hold a slab back while the last case's export, or a backlog of this one's, is in memory.
+
+        So a volume that comes as one slab is exported while the network takes the next.
+        """
+        for slab in slabs:
+            wait(self._earlier)
+            if len(self._steps) > _BACKLOG:
+                self._steps[-_BACKLOG].result()
+            yield slab
+
+    def finish(self) -> None:
+        """Wait for the steps so far. They were queued earlier, so a thread of the pool may too."""
+        for step in self._steps:
+            step.result()
+
+
 def predict_cases(
     model: TrainedModel,
     window: Window,
@@ -74,10 +101,26 @@ def predict_cases(
     save_probabilities: bool,
     workers: int,
 ) -> None:
+    """Write one model's label maps, as `write_cases` does. `advance` is told of each share."""
+
+    def predict(case: Case, steps: Steps) -> Callable[[], None]:
+        export = Export(case, model, probabilities=save_probabilities)
+        export.fill(steps.paced(window.slabs(case.image, advance)), steps.defer)
+        return export.write
+
+    write_cases(cases, predict, window.device, workers)
+
+
+def write_cases(
+    cases: Iterable[Case],
+    predict: Callable[[Case, Steps], Callable[[], None]],
+    device: torch.device,
+    workers: int,
+) -> None:
     """Write the label maps of preprocessed cases.
 
     Args:
-        advance: Is told of the progress, in cases.
+        predict: Runs the networks over a case. What it returns is called once its steps are done.
         workers: Threads that resample and write.
 
     Raises:
@@ -86,53 +129,32 @@ def predict_cases(
     faults: list[str] = []
     written: list[Future[None]] = []
 
-    def defer(steps: list[Future[None]], step: Callable[[], None]) -> None:
-        steps.append(pool.submit(step))
-
-    def finish(name: str, export: Export, steps: list[Future[None]]) -> None:
+    def finish(name: str, write: Callable[[], None], steps: Steps) -> None:
         try:
-            for step in steps:  # all were queued earlier, so this cannot wait on itself
-                step.result()
-            export.write()
+            steps.finish()
+            write()
         except InputError as error:
             faults.append(f"{name}: {error}")
 
     with ThreadPoolExecutor(workers) as pool:
-        steps: list[Future[None]] = []
+        steps = None
         for case in cases:
-            name = case.output.name
-            export = Export(case, model, probabilities=save_probabilities)
-            earlier, steps = steps, []
+            name, steps = case.output.name, Steps(pool, steps)
             try:
-                slabs = _paced(window.slabs(case.image, advance), earlier, steps)
-                export.fill(slabs, partial(defer, steps))
+                write = predict(case, steps)
             except InputError as error:
                 faults.append(f"{name}: {error}")
                 continue
             except torch.OutOfMemoryError as error:
                 raise InputError(
-                    f"{window.device} ran out of memory on one patch of {name}. Free some, or "
+                    f"{device} ran out of memory on one patch of {name}. Free some, or "
                     "use --not_on_device or fewer folds."
                 ) from error
             if len(written) >= workers:
                 written[-workers].result()  # a full disk stops the run here
-            written.append(pool.submit(finish, name, export, steps))
-            del case, export  # before the next case is read
+            written.append(pool.submit(finish, name, write, steps))
+            del case, write  # before the next case is read
     for each in written:
         each.result()
     if faults:
         raise InputError("\n".join(sorted(faults)))
-
-
-def _paced(
-    slabs: Iterable[torch.Tensor], earlier: list[Future[None]], steps: list[Future[None]]
-) -> Iterator[torch.Tensor]:
-    """Hold a slab back while the last case's export, or a backlog of this one's, is in memory.
-
-    So a volume that comes as one slab is exported while the network takes the next.
-    """
-    for slab in slabs:
-        wait(earlier[-1:])
-        if len(steps) > _BACKLOG:
-            steps[-_BACKLOG].result()
-        yield slab

@@ -25,8 +25,9 @@ _CUDA_BATCH_VOXELS = 6_000_000
 _CPU_BATCH_VOXELS = 2**18
 
 
-def find_device(name: str | torch.device) -> torch.device:
-    """Return the device of this name, if this machine has one."""
+def find_device(name: str | torch.device | None) -> torch.device:
+    """Return the device of this name, if this machine has one. None is the GPU, or else the CPU."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
     present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
     kind, _, index = str(name).partition(":")
     if kind not in present or (index and not index.isdecimal()):

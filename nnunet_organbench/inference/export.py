@@ -5,8 +5,9 @@ The logits are resampled on the device that they lie on, so a GPU sends back onl
 
 import pickle
 import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,22 +35,33 @@ class Case(NamedTuple):
     output: Output
 
 
-class Export:
-    """One case's results, filled in slab by slab and then written."""
+class Resampling(ABC):
+    """Takes one model's logits for one case to the image's grid, within nnU-Net's crop."""
 
-    def __init__(self, case: Case, model: TrainedModel, *, probabilities: bool) -> None:
+    def __init__(self, case: Case, model: TrainedModel) -> None:
         self._plans, self._configuration = model.plans, model.configuration
         self._properties, self._shape = case.properties, case.image.shape[1:]
-        self._manager = manager = model.labels
-        self._output = case.output
-        whole = case.properties["shape_before_cropping"]
-        self._box = tuple(slice(*ends) for ends in case.properties["bbox_used_for_cropping"])
-        highest = max(*manager.all_labels, *manager.regions_class_order or [0])
-        self.labels = np.zeros(whole, np.min_scalar_type(highest))
-        self.probabilities = None
-        if probabilities:
-            self.probabilities = np.zeros((manager.num_segmentation_heads, *whole), np.float32)
-            self.probabilities[0] = not manager.has_regions  # what was cropped is background
+        self._manager = model.labels
+        self.cropped_shape = tuple(case.properties["shape_after_cropping_and_before_resampling"])
+
+    @cached_property
+    def axes(self) -> FileAxes:
+        whole = np.take(self._properties["shape_before_cropping"], self._plans.transpose_backward)
+        return FileAxes(self._plans.plans["image_reader_writer"], self._properties, tuple(whole))
+
+    def to_file_axes(self, array: np.ndarray) -> np.ndarray:
+        """Return a view of `(..., Z, Y, X)` from the network's axes on the file's."""
+        order = np.subtract(self._plans.transpose_backward, 3)
+        return self.axes.apply(np.moveaxis(array, order, (-3, -2, -1)))
+
+    def from_file_axes(self, array: np.ndarray) -> np.ndarray:
+        """Undo `to_file_axes`."""
+        order = np.subtract(self._plans.transpose_backward, 3)
+        return np.moveaxis(self.axes.undo(array), (-3, -2, -1), order)
+
+    @abstractmethod
+    def take(self, new: slice, logits: Tensor) -> None:
+        """Use the logits `(classes, z, Y, X)` of some slices of the crop."""
 
     def fill(self, slabs: Iterable[Tensor], defer: Callable[[Callable[[], None]], object]) -> None:
         """Resample slabs `(classes, z, Y, X)` as they come.
@@ -57,7 +69,7 @@ class Export:
         Args:
             defer: Is given the work on slabs that lie in RAM, and may do it in any order.
         """
-        new_shape = self._properties["shape_after_cropping_and_before_resampling"]
+        new_shape = self.cropped_shape
         spacing = [self._properties["spacing"][axis] for axis in self._plans.transpose_forward]
         grids = new_shape, self._configuration.spacing, spacing
         resampler = planned_resampler(self._configuration.configuration, "probabilities")
@@ -94,23 +106,47 @@ class Export:
         logits = _resize(slices, *taps).movedim(1, 0)
         if not logits.sum().isfinite():
             raise InputError(NOT_FINITE)
+        self.take(new, logits)
+
+
+class Export(Resampling):
+    """One case's results, filled in slab by slab and then written."""
+
+    def __init__(self, case: Case, model: TrainedModel, *, probabilities: bool) -> None:
+        manager, whole = model.labels, case.properties["shape_before_cropping"]
+        highest = max(*manager.all_labels, *manager.regions_class_order or [0])
+        self.labels = np.zeros(whole, np.min_scalar_type(highest))
+        self.probabilities = None
+        if probabilities:
+            self.probabilities = np.zeros((manager.num_segmentation_heads, *whole), np.float32)
+            self.probabilities[0] = not manager.has_regions  # what was cropped is background
+        self._box = tuple(slice(*ends) for ends in case.properties["bbox_used_for_cropping"])
+        self._output = case.output
+        super().__init__(case, model)
+
+    def take(self, new: slice, logits: Tensor) -> None:
         if self._manager.has_regions:
             labels = self._manager.convert_logits_to_segmentation(logits)
         else:  # nnU-Net's argmax goes through NumPy
             labels = logits.movedim(0, -1).max(-1).indices.short()
-        self.labels[self._box][new] = labels.cpu().numpy()
+        probabilities = None
         if self.probabilities is not None:
             probabilities = self._manager.apply_inference_nonlin(logits).cpu().numpy()
+        self.put(new, labels.cpu().numpy(), probabilities)
+
+    def put(self, new: slice, labels: np.ndarray, probabilities: np.ndarray | None) -> None:
+        """Fill in some slices of the crop."""
+        self.labels[self._box][new] = labels
+        if self.probabilities is not None:
             self.probabilities[:, *self._box][:, new] = probabilities
 
     def write(self) -> None:
         """Write the files, each whole or not at all, and the label map last."""
-        order, reader = self._plans.transpose_backward, self._plans.plans["image_reader_writer"]
-        labels = self.labels.transpose(order)
-        axes = FileAxes(reader, self._properties, labels.shape)
+        axes, reader = self.axes, self._plans.plans["image_reader_writer"]
+        labels = self.labels.transpose(self._plans.transpose_backward)
         savers: list[Save] = [partial(axes.save_map, labels)]
         if self.probabilities is not None:
-            probabilities = axes.apply(self.probabilities.transpose(0, *(a + 1 for a in order)))
+            probabilities = self.to_file_axes(self.probabilities)
             # An ensemble is written as the plans beside the maps say, or else as the model's do.
             beside = self._output.predictions.folder / PLANS
             writer = read_json(beside)["image_reader_writer"] if beside.is_file() else reader

@@ -12,7 +12,11 @@ import numpy as np
 from nibabel.orientations import axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
 from nnunetv2.imageio.reader_writer_registry import recursive_find_reader_writer_by_name
 
+from nnunet_organbench.io.grids import undone
 from nnunet_organbench.io.plain_headers import PLACEMENT_KEY, PLAIN_READERS, itk_affine, itk_parts
+
+# Where a case's properties hold the turn that we gave it, for a reader that gives none.
+TURN_KEY = "organbench_turn"
 
 
 def plain_reader(reader: str) -> str:
@@ -29,6 +33,7 @@ class FileAxes:
         self._placement = self._properties.pop(PLACEMENT_KEY, None)
         self._turn = ras = axcodes2ornt("RAS")
         if reader == self._reader:
+            self._turn = undone(self._properties.pop(TURN_KEY, ras))
             return
         if nibabel := properties.get("nibabel_stuff"):
             self._turn = ornt_transform(ras, io_orientation(nibabel["original_affine"]))
@@ -43,6 +48,10 @@ class FileAxes:
     def apply(self, array: np.ndarray) -> np.ndarray:
         """Return a view of `(..., Z, Y, X)` on the file's axes, slowest first."""
         return nib.apply_orientation(array.T, self._turn).T
+
+    def undo(self, array: np.ndarray) -> np.ndarray:
+        """Return a view of `(..., Z, Y, X)` on the reader's axes."""
+        return nib.apply_orientation(array.T, undone(self._turn)).T
 
     def save_map(self, labels: np.ndarray, path: Path) -> None:
         """Write a label map. nnU-Net's turning writer for ITK would cut ids down to a byte."""

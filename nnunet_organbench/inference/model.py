@@ -1,6 +1,7 @@
 """A trained model's folder: its plans, its folds and their weights."""
 
 import pickle
+import pydoc
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,14 +12,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 from torch import Tensor, nn
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import digest, read_json
+from nnunet_organbench.files import digest
+from nnunet_organbench.inference.manifest import Member
+from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.readers.formats import SUFFIXES
 from nnunet_organbench.planning.architectures import BY_TRAINER, find_trainer, planned_network
+from nnunet_organbench.planning.json_files import read_description, read_plans
 from nnunet_organbench.planning.overrides import PLANS_KEY
 from nnunet_organbench.workspace import dataset_name, nnunet_folder
 
@@ -38,6 +44,7 @@ _SAFE: list[Any] = [
     ),
 ]
 _KEYS = {"network_weights", "trainer_name", "init_args"}
+_NEEDED = {"spacing", "resampling_fn_probabilities", "resampling_fn_probabilities_kwargs"}
 
 
 class NotCovered(InputError):
@@ -57,6 +64,7 @@ class TrainedModel:
     Attributes:
         network: With deep supervision off. Prediction loads each fold's weights into it.
         weights: By the fold's name.
+        orientation: To which we turn each image, for a reader that turns none.
     """
 
     plans: PlansManager
@@ -65,6 +73,9 @@ class TrainedModel:
     mirror_axes: tuple[int, ...]
     network: nn.Module
     weights: Mapping[str, Mapping[str, Tensor]]
+    name: str = ""
+    configuration_name: str = ""
+    orientation: str | None = None
 
     @cached_property
     def labels(self) -> LabelManager:
@@ -73,6 +84,17 @@ class TrainedModel:
     @property
     def ending(self) -> str:
         return self.dataset_json["file_ending"]
+
+    @property
+    def reader(self) -> str:
+        return self.plans.plans["image_reader_writer"]
+
+    def axes_of(self, grid: Grid) -> list[int]:
+        """Return the file's axis that becomes each of the network's three."""
+        axes = np.arange(3)
+        if codes := "RAS" if self.reader.endswith("WithReorient") else self.orientation:
+            axes = ornt_transform(io_orientation(grid.affine), axcodes2ornt(codes))[:, 0].argsort()
+        return axes[::-1][[*self.plans.transpose_forward]].tolist()
 
     def weights_digest(self) -> str:
         """Identify the weights by the start of each tensor, which every training step moves."""
@@ -115,25 +137,39 @@ def model_folder(dataset: int | str, trainer: str, plans: str, configuration: st
     return parent / name
 
 
-def load_model(folder: Path, folds: Sequence[int | str] | None, checkpoint: str) -> TrainedModel:
-    """Read a model. Its network is on the CPU."""
-    if not (folder / "plans.json").is_file():
-        raise InputError(f"{folder} has no plans.json. Give the folder that holds fold_0.")
-    plans, description = (
-        PlansManager(read_json(folder / "plans.json")),
-        read_json(folder / "dataset.json"),
-    )
-    names = (
-        _trained_folds(folder, checkpoint) if folds is None else [*dict.fromkeys(map(str, folds))]
-    )
+def load_model(member: Member) -> TrainedModel:
+    """Read a model, and name a setting that its plans lack before any case needs it."""
+    file = member.path / "plans.json"
+    if not (content := read_plans(file)):
+        raise InputError(f"{member.path} has no plans.json. Give the folder that holds fold_0.")
+    plans, description = PlansManager(content), read_description(member.path / "dataset.json")
+    if "label_manager" in content and plans.label_manager_class is None:
+        raise InputError(
+            f"{file} names {content['label_manager']}, which this nnU-Net lacks. "
+            "Install the nnU-Net that it was trained with."
+        )
+    try:
+        return _load(member, plans, description)
+    except KeyError as error:
+        raise InputError(
+            f"{file} lacks {error}. Restore the file that it was trained with."
+        ) from error
+
+
+def _load(member: Member, plans: PlansManager, description: dict[str, Any]) -> TrainedModel:
+    folder, names, checkpoint = member.path, member.fold_names(), member.checkpoint
     if not names:
         raise InputError(f"{folder} has no fold with {checkpoint}. Train one, or check -chk.")
     files = [folder / f"fold_{name}" / checkpoint for name in names]
-    saved = [_read_checkpoint(file) for file in files]
-    configuration = plans.get_configuration(saved[0]["init_args"]["configuration"])
+    saved = [read_checkpoint(file) for file in files]
+    if (grid := saved[0]["init_args"]["configuration"]) not in plans.available_configurations:
+        raise KeyError(grid)
+    configuration = plans.get_configuration(grid)
     if reason := not_covered(configuration, description):
         cascade = " -prev_stage_predictions FOLDER" * bool(configuration.previous_stage_name)
         raise NotCovered(folder, reason, cascade)
+    if missing := _NEEDED - configuration.configuration.keys():
+        raise KeyError(min(missing))
     network = _blank_network(folder, saved[0]["trainer_name"], plans, configuration, description)
     for file, content in zip(files, saved, strict=True):
         try:
@@ -145,7 +181,8 @@ def load_model(folder: Path, folds: Sequence[int | str] | None, checkpoint: str)
             ) from error
     mirror_axes = tuple(saved[0].get("inference_allowed_mirroring_axes") or ())
     weights = {name: each["network_weights"] for name, each in zip(names, saved, strict=True)}
-    return TrainedModel(plans, configuration, description, mirror_axes, network, weights)
+    parts = plans, configuration, description, mirror_axes, network, weights
+    return TrainedModel(*parts, folder.name, grid, member.orientation)
 
 
 def not_covered(configuration: ConfigurationManager, dataset_json: dict[str, Any]) -> str | None:
@@ -178,6 +215,16 @@ def _blank_network(
         network = planned_network(plans.plans, grid, *channels, name, BY_TRAINER[name])
         network.deep_supervision = False
         return network
+    _require_layers(folder, configuration)
+    if name == "nnUNetTrainer":
+        return get_network_from_plans(
+            configuration.network_arch_class_name,
+            configuration.network_arch_init_kwargs,
+            configuration.network_arch_init_kwargs_req_import,
+            *channels,
+            allow_init=False,
+            deep_supervision=False,
+        )
     if (trainer := find_trainer(name)) is None:
         raise InputError(
             f"{folder} was trained by {name}, which is not installed. Add the folder that holds "
@@ -189,20 +236,24 @@ def _blank_network(
     return build(plans, configuration, *channels, enable_deep_supervision=False)
 
 
-def _trained_folds(folder: Path, checkpoint: str) -> list[str]:
-    """List the numbered folds, or `all` if there is none. An unfinished one is not skipped."""
-    started = {file.parent.name.removeprefix("fold_") for file in folder.glob("fold_*/*.pth")}
-    folds = sorted(filter(str.isdecimal, started), key=int) or sorted(started & {"all"})
-    ready = [fold for fold in folds if (folder / f"fold_{fold}" / checkpoint).is_file()]
-    if ready and ready != folds:
-        raise InputError(
-            f"{folder}: fold {min({*folds} - {*ready})} has no {checkpoint} yet. Finish its "
-            f"training, or leave it out with -f {' '.join(ready)}."
-        )
-    return ready
+def _require_layers(folder: Path, configuration: ConfigurationManager) -> None:
+    """Refuse plans that would have nnU-Net call anything but a network and its layers."""
+    arguments = configuration.network_arch_init_kwargs
+    layers = (arguments[key] for key in configuration.network_arch_init_kwargs_req_import)
+    for name in filter(None, (configuration.network_arch_class_name, *layers)):
+        found = pydoc.locate(name)
+        is_layer = isinstance(found, type) and issubclass(found, nn.Module)
+        if not (
+            found is None or is_layer or getattr(found, "__module__", "") == "torch.nn.functional"
+        ):
+            raise InputError(
+                f"{folder / 'plans.json'} names {name}, which is no network or layer, and calling "
+                "it could do harm. If you trust its source, use nnUNetv2_predict."
+            )
 
 
-def _read_checkpoint(file: Path) -> dict[str, Any]:
+def read_checkpoint(file: Path) -> dict[str, Any]:
+    """Read a checkpoint without running any code from it."""
     if not file.is_file():
         raise InputError(f"{file} is missing. Train that fold, or check -f and -chk.")
     try:

@@ -1,6 +1,6 @@
 """`organbench predict`'s output folder: nnU-Net's files in it, and those that 0.2.0 left."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from nnunet_organbench.inference.file_axes import plain_reader
 from nnunet_organbench.inference.model import TrainedModel
 from nnunet_organbench.io.predictions import (
     ARGUMENTS,
+    QUALITY,
     Predictions,
     State,
     difference,
@@ -23,16 +24,18 @@ SETTINGS_KEY = "organbench"
 
 
 def open_folder(
-    predictions: Predictions, model: TrainedModel, part: Sequence[str], arguments: dict[str, Any]
+    predictions: Predictions,
+    model: TrainedModel,
+    part: Sequence[str],
+    arguments: dict[str, Any],
+    redo: Collection[str],
 ) -> list[str]:
     """Make the folder ready for a run with nnU-Net's `arguments`, and name the cases to predict."""
     folder, written = predictions.folder, predictions.written
-    images = Path(arguments["list_of_lists_or_source_folder"])
+    images = arguments["list_of_lists_or_source_folder"]
     keep, probabilities = not arguments["overwrite"], arguments["save_probabilities"]
-    read = {file.resolve().parent for files in predictions.images.values() for file in files}
-    if folder.resolve() in {images.resolve(), *read}:
-        raise InputError(f"{folder} holds the images themselves. Give another folder with -o.")
     _inherit(predictions, model, images)
+    written.require_ours([QUALITY])
     earlier = recorded_origin(folder)
     if earlier == predictions.origin and not keep:
         written.advice = "Add --continue_prediction to keep them, give another folder with -o"
@@ -43,7 +46,9 @@ def open_folder(
             "same again, or drop --continue_prediction to predict every case anew."
         )
     described = _descriptions(model, probabilities=probabilities) | {ARGUMENTS: arguments}
-    todo = predictions.begin(part, probabilities=probabilities, keep=keep, descriptions=described)
+    todo = predictions.begin(
+        part, probabilities=probabilities, keep=keep, descriptions=described, redo=redo
+    )
     kept = sorted({*part} - {*todo})
     if edited := [case for case in kept if predictions.state(case) is State.EDITED]:
         print(f"Keeping {listing(edited)}, edited since the prediction.")
@@ -58,7 +63,7 @@ def _descriptions(model: TrainedModel, *, probabilities: bool) -> dict[str, Any]
     return {"dataset.json": model.dataset_json, PLANS: plans}
 
 
-def _inherit(predictions: Predictions, model: TrainedModel, images: Path) -> None:
+def _inherit(predictions: Predictions, model: TrainedModel, images: str) -> None:
     """Record this model's maps from 0.2.0, or copied without their records. Refuse any other's."""
     folder, file = predictions.folder, predictions.folder / ARGUMENTS
     if not file.is_file() or recorded_origin(folder) is not None:
@@ -79,15 +84,16 @@ def _inherit(predictions: Predictions, model: TrainedModel, images: Path) -> Non
             "folder with -o, or delete this one."
         )
     # That run cleared other models' maps, but only for its own part of its own images.
-    same_images = last.get("list_of_lists_or_source_folder") == str(images)
+    same_images = last.get("list_of_lists_or_source_folder") == images
     cleared = same_images and last.get("num_parts") == 1
     began = file.stat().st_mtime_ns
 
     def trusted(case: str) -> bool:
         made = (folder / f"{case}{predictions.ending}").stat().st_mtime_ns
-        is_newer = all(made >= image.stat().st_mtime_ns for image in predictions.images[case])
+        files = predictions.images[case]
+        is_newer = all(isinstance(f, Path) and made >= f.stat().st_mtime_ns for f in files)
         return is_newer and (cleared or made >= began)
 
     copies = _descriptions(model, probabilities=False).items()
     unedited = [name for name, content in copies if holds_json(folder / name, content)]
-    predictions.inherit(trusted, ours=[ARGUMENTS, *unedited])
+    predictions.inherit(trusted, ours=[ARGUMENTS, *unedited, QUALITY])

@@ -29,6 +29,20 @@ NOT_FINITE = (
 # A patch's place within its row, and the axes along which it is mirrored.
 View = tuple[tuple[slice, ...], tuple[int, ...]]
 Network = Callable[[Tensor], Tensor]
+# Is told of each forward pass: the fold's number, the patch's first voxel in the image, the axes
+# along which it was mirrored (1 to 3), and its logits `(classes, Z, Y, X)`, still mirrored.
+Watch = Callable[[int, Sequence[int], tuple[int, ...], Tensor], None]
+
+
+def mirrorings(mirror_axes: Sequence[int]) -> list[tuple[int, ...]]:
+    """List the ways to mirror a patch `(C, Z, Y, X)`, in nnU-Net's order."""
+    axes = [axis + 1 for axis in mirror_axes]
+    return [each for n in range(len(axes) + 1) for each in combinations(axes, n)]
+
+
+def gaussian_for(patch_size: tuple[int, ...]) -> Tensor:
+    """Return nnU-Net's weights for a patch's voxels."""
+    return compute_gaussian(patch_size, value_scaling_factor=10, device=torch.device("cpu")).float()
 
 
 class SlidingWindow:
@@ -58,14 +72,12 @@ class SlidingWindow:
         self.device, self.step, self.sum_on_device = device, step, sum_on_device
         self.batch_size = batch_size or devices.batch_size(device, math.prod(patch_size))
         self._smallest_batch = batch_size or 1
-        axes = [axis + 1 for axis in mirror_axes]
-        self._mirrorings = [c for n in range(len(axes) + 1) for c in combinations(axes, n)]
-        self._gaussian = compute_gaussian(
-            self.patch_size, value_scaling_factor=10, device=torch.device("cpu")
-        ).float()
+        self._mirrorings, self._gaussian = mirrorings(mirror_axes), gaussian_for(self.patch_size)
 
     @torch.inference_mode()
-    def slabs(self, image: np.ndarray, advance: Callable[[float], object]) -> Iterator[Tensor]:
+    def slabs(
+        self, image: np.ndarray, advance: Callable[[float], object], watches: Sequence[Watch] = ()
+    ) -> Iterator[Tensor]:
         """Yield the logits of an image `(C, Z, Y, X)` as consecutive slabs `(classes, z, Y, X)`.
 
         They lie where they were added up, channels last. Nothing here waits for a GPU within a row.
@@ -91,7 +103,8 @@ class SlidingWindow:
 
         for top, next_top in zip(rows, [*rows[1:], image.shape[1]], strict=True):
             row = torch.tensor(image[:, top : top + depth], dtype=torch.float32, device=self.device)
-            views = self._forward(row, [*product(places, self._mirrorings)])
+            first = top - inside.start, *(-part.start for part in in_plane)
+            views = self._forward(row, [*product(places, self._mirrorings)], first, watches)
             for place, mirrored in groupby(views, itemgetter(0)):
                 logits = reduce(_add, map(itemgetter(1), mirrored))
                 total[place].addcmul_(logits.movedim(0, -1).to(total.device), gaussian)
@@ -104,12 +117,18 @@ class SlidingWindow:
             for sums in (total, weight):
                 _shift(sums, next_top - top)
 
-    def _forward(self, row: Tensor, views: list[View]) -> Iterator[tuple[tuple, Tensor]]:
-        """Yield each view's place, and its logits summed over the networks and mirrored back."""
+    def _forward(
+        self, row: Tensor, views: list[View], start: Sequence[int], watches: Sequence[Watch]
+    ) -> Iterator[tuple[tuple, Tensor]]:
+        """Yield each view's place, and its logits summed over the networks and mirrored back.
+
+        Args:
+            start: The row's first voxel in the image. Padding lies before 0.
+        """
         while views:
             batch = views[: self.batch_size]
             try:
-                logits = self._batch_logits(row, batch)
+                logits = self._batch_logits(row, batch, start, watches)
             except torch.OutOfMemoryError:
                 if len(batch) <= self._smallest_batch:
                     raise
@@ -119,10 +138,19 @@ class SlidingWindow:
             views = views[len(batch) :]
             del logits
 
-    def _batch_logits(self, row: Tensor, batch: list[View]) -> list[Tensor]:
+    def _batch_logits(
+        self, row: Tensor, batch: list[View], start: Sequence[int], watches: Sequence[Watch]
+    ) -> list[Tensor]:
+        def run(fold: int) -> Tensor:
+            with devices.running_on(self.device):
+                logits = self.networks[fold](patches)
+            for watch, (number, (place, axes)) in product(watches, enumerate(batch)):
+                corner = [at + (part.start or 0) for at, part in zip(start, place, strict=True)]
+                watch(fold, corner, axes, logits[number])
+            return logits
+
         patches = torch.stack([row[:, *place].flip(axes) for place, axes in batch])
-        with devices.running_on(self.device):
-            logits = reduce(_add, (network(patches) for network in self.networks))
+        logits = reduce(_add, map(run, range(len(self.networks))))
         return [one.flip(axes) for one, (_, axes) in zip(logits, batch, strict=True)]
 
 

@@ -6,7 +6,7 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from nnunet_organbench.wording import listing
 
 # nnU-Net notes its last command here.
 ARGUMENTS = "predict_from_raw_data_args.json"
+QUALITY = "quality.csv"
 _PROBABILITIES = (".npz", ".pkl")
 # Two runs of one model differ only where classes tie, and agree on more of the foreground.
 _SAME_MODEL_SHARE = 0.998
@@ -87,7 +88,7 @@ class Predictions:
         written: Written,
         ending: str,
         origin: Origin,
-        images: Mapping[str, Sequence[Path]],
+        images: Mapping[str, Sequence[Path | str]],
         *,
         engine: Any = None,
         model: str | None = None,
@@ -97,7 +98,8 @@ class Predictions:
         Args:
             origin: The model and its settings, as JSON. Another origin may take the folder over
                 only if it has the same `job`, or none.
-            images: Every case of the job, with the files that it is predicted from.
+            images: Every case of the job, with the files that it is predicted from. Text stands
+                for a checksum, where the files' paths must not be recorded.
             engine, model: Which fast parts run (as JSON), and the model's name. Both are recorded
                 with each map, and neither makes one stale.
         """
@@ -116,7 +118,7 @@ class Predictions:
 
     def source(self, case: str) -> dict[str, Any]:
         """Return all that a case's files depend on."""
-        images = [*map(self.written.checksums, self.images[case])]
+        images = [i if isinstance(i, str) else self.written.checksums(i) for i in self.images[case]]
         return {"case": case, "origin": self.origin, "images": images}
 
     def sources(self) -> dict[str, dict[str, Any]]:
@@ -162,6 +164,7 @@ class Predictions:
         probabilities: bool,
         keep: bool,
         descriptions: Mapping[str, Any] = {},
+        redo: Collection[str] = (),
     ) -> list[str]:
         """Take the folder for this origin, delete our stale files, and name the cases to predict.
 
@@ -170,18 +173,20 @@ class Predictions:
             keep: Keep each case that is done, even if its map has been edited since.
             descriptions: JSON files by name, which are written when the origin changes.
                 `ARGUMENTS` is written every time.
+            redo: Cases that do not count as done.
 
         Raises:
             InputError: Before anything is changed, if a file would be lost or two origins mixed.
         """
+        keepable = {*cases} - {*redo} if keep else set()
         try:  # first without the lock, whose file does not belong in a folder that is refused
             if not (self.folder / RECORDS).is_dir():
-                self._survey(cases, probabilities, keep, descriptions)
+                self._survey(cases, probabilities, keepable, descriptions)
         except InputError:
             if not (self.folder / RECORDS).is_dir():
                 raise
         with self.lock():
-            todo, stale, described = self._survey(cases, probabilities, keep, descriptions)
+            todo, stale, described = self._survey(cases, probabilities, keepable, descriptions)
             self.written.remove([*stale, *described])
             self._claim()
             for name in described:
@@ -245,7 +250,7 @@ class Predictions:
         """Return the lock that is held while files change hands."""
         return FileLock(self.folder / RECORDS / "lock")
 
-    def put(self, files: Mapping[str, Path], source: dict[str, Any]) -> None:
+    def put(self, files: Mapping[str, Path], source: dict[str, Any], **notes: Any) -> None:
         """Move a case's finished files into place. The label map is first, and moves last."""
         label_map, *others = files
         with self.lock():
@@ -255,11 +260,17 @@ class Predictions:
                 )
             kept = self._check_inherited(source["case"], files[label_map])
             self.written.require_ours(others if kept else files)
-            for name in (*others, *[label_map] * (not kept)):
+            for name in others:
                 self.written.put(name, files[name], source, **self.notes)
+            if not kept:
+                self.written.put(label_map, files[label_map], source, **self.notes, **notes)
 
     def _survey(
-        self, cases: Sequence[str], probabilities: bool, keep: bool, descriptions: Collection[str]
+        self,
+        cases: Sequence[str],
+        probabilities: bool,
+        keepable: Collection[str],
+        descriptions: Collection[str],
     ) -> tuple[list[str], list[str], list[str]]:
         """Name the cases to predict, the stale files, and the descriptions to write."""
         earlier = recorded_origin(self.folder)
@@ -269,7 +280,9 @@ class Predictions:
             self.written.require_ours({*stale, *wanted, *descriptions})
             return [*cases], stale, [*descriptions]
         todo = [
-            case for case in cases if not (keep and self.is_done(case, probabilities=probabilities))
+            case
+            for case in cases
+            if not (case in keepable and self.is_done(case, probabilities=probabilities))
         ]
         stale, replaced = [], []
         for case in todo:
@@ -320,11 +333,12 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Output:
-    """One case's place in a folder of predictions."""
+    """One case's place in a folder of predictions. `notes` go into its label map's record."""
 
     name: str
     predictions: Predictions
     source: dict[str, Any]
+    notes: dict[str, Any] = field(default_factory=dict)
 
     def write(self, *savers: Save) -> None:
         """Have the label map saved, and perhaps the `.npz` and `.pkl`: each whole or not at all."""
@@ -333,4 +347,4 @@ class Output:
             files = {n: stack.enter_context(aside(self.predictions.folder / n)) for n in names}
             for save, path in zip(savers, files.values(), strict=True):
                 save(path)
-            self.predictions.put(files, self.source)
+            self.predictions.put(files, self.source, **self.notes)

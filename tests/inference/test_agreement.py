@@ -72,6 +72,7 @@ def test_a_stock_model_gives_nnunets_files(tmp_path, plans, labels, channels):
     predict(images, tmp_path / "ours", model, device=DEVICE, save_probabilities=True)
 
     stock = stock_predict(images, tmp_path / "stock", model, (0, 1))
+    (stock / "quality.csv").touch()
     assert {f.name for f in (tmp_path / "ours").glob("[!.]*")} == {f.name for f in stock.iterdir()}
     for name in grids:
         assert_same_files(tmp_path / "ours", stock, name)

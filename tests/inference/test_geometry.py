@@ -155,7 +155,7 @@ def test_probabilities_ensemble_with_those_of_plans_that_turn_nothing(tmp_path, 
     model = write_model(tmp_path / "ours", stock_plans((1, 2, 0), reader))
     run(images, ours, model, save_probabilities=True)
     plain = write_model(tmp_path / "stock", stock_plans(reader="SimpleITKIO"))
-    run(images, stock, plain, save_probabilities=True)
+    run(images, stock, plain, save_probabilities=True, orientation="stored")
 
     for case, image in cases.items():
         first, second = (np.load(f / f"{case}.npz")["probabilities"] for f in (ours, stock))
