@@ -10,7 +10,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.file_names import Role, owner, role_of, without
 from nnunet_organbench.io.labels import Vocabulary, is_anatomical, is_background, is_bundled_organ
-from nnunet_organbench.io.readers.formats import list_volumes, require_text_name
+from nnunet_organbench.io.readers.formats import Image, list_volumes, require_text_name
 
 MASK_FOLDER = "segmentations"
 
@@ -77,18 +77,23 @@ class CaseList:
         """The cases that have a label map, and not masks."""
         return {case: each for case, each in self.cases.items() if isinstance(each, Path)}
 
+    def paths(self, case: str) -> list[Path]:
+        """Return a case's label map, or its masks, or else the folder that has none."""
+        each = self.cases[case]
+        return [each] if isinstance(each, Path) else [*each.files.values()] or [Path(each.place)]
+
 
 @dataclass(frozen=True)
 class Inputs:
     """All that one run reads.
 
     Attributes:
-        images: By case, if they were listed with the rest.
+        images: By case, if they were listed with the rest or are DICOM.
     """
 
     reference: CaseList
     models: Mapping[str, CaseList]
-    images: Mapping[str, Path] = field(default_factory=dict)
+    images: Mapping[str, Image] = field(default_factory=dict)
 
 
 def locate(path: PathLike) -> Path:

@@ -61,6 +61,11 @@ def without(name: str, part: str) -> Words | None:
     return next((start + end for start, span, end in _cuts(words(name)) if span == inner), None)
 
 
+def runs_of_words(name: str) -> list[Words]:
+    """Return every run of words in a name."""
+    return [span for _, span, _ in _cuts(words(name))]
+
+
 def related(names: Iterable[str]) -> list[list[str]]:
     """Group the names that may be about one case, as `a_seg`, `image_a` and `a_t1` are."""
     subjects = {n: tuple(w for w in owner(n) if w not in Role.IMAGE.value) for n in names}

@@ -8,10 +8,11 @@ from typing import TypeVar
 import numpy as np
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.dicom.sniffing import is_dicom
 from nnunet_organbench.io.grids import Grid, SeriesGrid
 from nnunet_organbench.io.labels import LabelSet
 from nnunet_organbench.io.limits import MAX_LABELS
-from nnunet_organbench.io.readers.formats import open_file
+from nnunet_organbench.io.readers.formats import open_file, volume_name
 from nnunet_organbench.io.readers.segmentation import Segmentation, id_map
 from nnunet_organbench.io.readers.slicer import slicer_file
 from nnunet_organbench.io.readers.volume import Volume
@@ -87,6 +88,10 @@ class NamedFile:
 
 def open_segmentation(path: Path) -> Segmentation:
     """Read and check the header of a file of structures, in any format."""
+    if not volume_name(path) and path.is_file() and is_dicom(path):
+        from nnunet_organbench.io.dicom.opening import open_dicom  # loads pydicom
+
+        return open_dicom(path)
     file = open_file(path)
     return slicer_file(file) or id_map(file) if isinstance(file, Volume) else file
 

@@ -30,7 +30,7 @@ def discover(
     truth = find_reference(reference)
     models = name_models(predictions)
     return Inputs(
-        truth, {name: _find_model(name, path, truth, only_folds) for name, path in models.items()}
+        truth, {name: find_model(name, path, truth, only_folds) for name, path in models.items()}
     )
 
 
@@ -62,6 +62,11 @@ def name_models(predictions: Predictions) -> dict[str, Path]:
     return named
 
 
+def given_names(predictions: Predictions) -> set[str]:
+    """Return the names that the user chose, and that do not come from a path."""
+    return {name for name, _ in _with_ensembles(predictions) if name}
+
+
 def find_images(path: PathLike, cases: Sequence[str]) -> dict[str, Path]:
     """Find CASE, nnU-Net's CASE_0000, CASE/ct or the like, for the cases that have one."""
     folder = locate(path)
@@ -89,9 +94,10 @@ def _not_labels(files: Mapping[str, Path], cases: Collection[str]) -> dict[str, 
     return images or {name: file for name, file in files.items() if name in cases}
 
 
-def _find_model(
+def find_model(
     model: str, path: Path, reference: CaseList, only_folds: Sequence[int] | None
 ) -> CaseList:
+    """List the cases of one model, under the names of the reference where they match."""
     if validated := held_out_cases(model, path, reference.path, only_folds):
         return validated
     found = read_layout(path, reference)

@@ -26,6 +26,8 @@ READERS: dict[str, Callable[[Path], "Volume | Segmentation"]] = {
 }
 # Those that nnU-Net trains on and writes.
 SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+# A file, or a function that checks and returns an image that is not one file.
+Image = Path | Callable[[], Volume]
 
 
 def volume_name(path: Path) -> str | None:
@@ -62,8 +64,10 @@ def open_file(path: Path) -> "Volume | Segmentation":
         return READERS[ending](path)
 
 
-def open_volume(path: Path) -> Volume:
+def open_volume(path: Image) -> Volume:
     """Read and check the header of a file with one value a voxel."""
+    if callable(path):
+        return path()
     volume = open_file(path)
     if not isinstance(volume, Volume):
         raise InputError(f"{path} holds structures, and not voxels. Give an image or a label map.")

@@ -3,16 +3,21 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from nibabel.orientations import apply_orientation
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.cases import find_masks
+from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.ids import label_ids
 from nnunet_organbench.io.labels import LabelSet, load_label_set
 from nnunet_organbench.io.readers.formats import open_file, open_volume
 from nnunet_organbench.io.readers.volume import Volume
+
+if TYPE_CHECKING:
+    from nnunet_organbench.metrics.runs import Runs
 
 # An image has more distinct values than this, and most differ from their neighbour's.
 _FEW_VALUES = 16
@@ -31,6 +36,18 @@ def read_label_map(path: Path) -> LabelMap:
     volume = open_volume(path)
     slabs = [label_ids(volume.scaled(slab), path, slope=volume.slope) for slab in volume.slabs()]
     return LabelMap(np.concatenate(slabs).reshape(volume.grid.shape, order="F"), volume.grid.affine)
+
+
+def as_mask(runs: "Runs", grid: Grid) -> np.ndarray:
+    """Return the voxels of a structure as booleans on its whole grid."""
+    from nnunet_organbench.metrics.frame import Frame
+    from nnunet_organbench.metrics.masks import paint  # loads the compiler
+
+    frame = Frame(grid.shape, grid.spacing_mm, (2, 1, 0))
+    box, inside = paint([runs], frame).crop(frame)
+    mask = np.zeros(grid.shape, bool, order="F")
+    mask[box] = inside
+    return mask
 
 
 def read_values(volume: Volume, positions: np.ndarray) -> np.ndarray:

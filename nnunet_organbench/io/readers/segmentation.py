@@ -105,6 +105,13 @@ def stored_layout(
     )
 
 
+def slice_runs(starts: np.ndarray, stops: np.ndarray, grid: Grid, axis: int) -> Runs:
+    """Describe ranges in the slices across `axis`, in which the first other axis is the fastest."""
+    axes = (axis, *(other for other in (2, 1, 0) if other != axis))
+    layout = Layout(tuple(grid.shape[each] for each in axes), axes)
+    return Runs(starts.astype(np.uint32), stops.astype(np.uint32), layout)
+
+
 def encode_layers(volume: Volume, layout: Layout) -> list[dict[int, Runs]]:
     """Find the runs of each id in each channel, in one pass over the file."""
 

@@ -1,0 +1,52 @@
+"""Telling DICOM by its content. This loads no library, so that other formats start no slower."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from nnunet_organbench.io.readers.formats import volume_name
+
+_UID_ROOT = b"1.2.840.10008."
+
+
+def is_dicom(path: Path) -> bool:
+    """Say whether a file is DICOM, with or without an ending or a preamble."""
+    with suppress(OSError), path.open("rb", buffering=0) as file:
+        head = file.read(512)
+        return head[128:132] == b"DICM" or (head[:2] in (b"\2\0", b"\10\0") and _UID_ROOT in head)
+    return False
+
+
+def holds_dicom(path: Path) -> bool:
+    """Say whether a path is a DICOM file, or a folder with DICOM nearer its top than any volume."""
+    for files in levels(path):
+        if any(map(volume_name, files)):
+            return False
+        if any(map(is_dicom, files)):
+            return True
+    return False
+
+
+def levels(path: Path) -> Iterator[list[Path]]:
+    """Yield the files at each depth below a folder. Links are followed; hidden names are not."""
+    if path.is_file():
+        yield [path]
+    folders, seen = deque([path] if path.is_dir() else []), set()
+    while folders:
+        files = []
+        for folder in [folders.popleft() for _ in range(len(folders))]:
+            if (real := os.path.realpath(folder)) in seen:
+                continue
+            seen.add(real)
+            with suppress(PermissionError), os.scandir(folder) as entries:
+                for entry in sorted(entries, key=lambda entry: entry.name):
+                    if entry.name.startswith("."):
+                        continue
+                    with suppress(OSError):  # links in a circle
+                        if entry.is_dir():
+                            folders.append(folder / entry.name)
+                        elif entry.is_file():
+                            files.append(folder / entry.name)
+        yield files

@@ -1,0 +1,187 @@
+"""Pairing folders of which some hold DICOM: by series and frame of reference, and not by name."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import count as numbers
+from pathlib import Path
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.cases import CaseList, Inputs
+from nnunet_organbench.io.dicom.finding import Found
+from nnunet_organbench.io.dicom.set_headers import SetHeader
+from nnunet_organbench.io.dicom.sniffing import holds_dicom
+from nnunet_organbench.io.discovery.dicom_scans import (
+    Matcher,
+    Scan,
+    renamed,
+    scan_paths,
+    with_remarks,
+)
+from nnunet_organbench.io.discovery.layouts import read_layout
+from nnunet_organbench.io.discovery.paths import find_model
+from nnunet_organbench.io.faults import Faults
+from nnunet_organbench.io.privacy import Key
+from nnunet_organbench.wording import count, listing
+
+REFERENCE = "the reference"
+
+
+def pair_folders(
+    reference: Path,
+    models: Mapping[str, Path],
+    named: Collection[str],
+    images: Path | None,
+    folds: Sequence[int] | None,
+    key: Key,
+) -> Inputs:
+    """List every side's files under the neutral names of their cases.
+
+    Args:
+        named: The models that the user named. The others are named after their paths.
+    """
+    roots = [*dict.fromkeys((reference, *models.values()))]
+    exports = [*filter(holds_dicom, roots)]
+    found = scan_paths(exports, images, key)
+    sets, scans = _sort_sets(found, exports, key)
+    matcher = Matcher(scans, [*filter(None, [images]), *exports])
+
+    def listed(root: Path, truth: CaseList | None = None, model: str = "") -> CaseList:
+        if root in sets:
+            return _of_sets(root, sets[root], found)
+        maps = find_model(model, root, truth, folds) if truth else read_layout(root)
+        return _of_maps(maps, scans, matcher, key)
+
+    truth = listed(reference)
+    sides = {name: listed(root, truth, name) for name, root in models.items()}
+    names = _model_names(sides, named, scans)
+    for name, root in {REFERENCE: reference, **{names[m]: models[m] for m in models}}.items():
+        key.add_file(root, "source", name=name)
+    if images:
+        key.add_file(images, "source", name="the images")
+    if unnamed := [new for old, new in names.items() if new != old]:
+        note = (
+            f"{listing(unnamed)} would be named after a path that may identify a patient. Write "
+            "NAME=PATH to name a model."
+        )
+        truth = replace(truth, notes=(*truth.notes, note))
+    sides = {
+        names[model]: with_remarks(_with_hint(side, truth, scans), scans, is_reference=False)
+        for model, side in sides.items()
+    }
+    others = matcher.images(images)
+    with_maps = {
+        c for side in (truth, *sides.values()) if side.path not in sets for c in side.cases
+    }
+    pictures = {
+        case: picture
+        for case, scan in scans.items()
+        if (picture := scan.image(others.get(case), has_grid=case in with_maps))
+    }
+    truth = replace(truth, notes=(*truth.notes, *found.notes))
+    return Inputs(with_remarks(truth, scans, is_reference=True), sides, pictures)
+
+
+def _sort_sets(
+    found: Found, roots: Sequence[Path], key: Key
+) -> tuple[dict[Path, dict[str, SetHeader]], dict[str, Scan]]:
+    """Return each source's set for each case, and the cases. One source may lie within another."""
+    below: dict[Path, list[SetHeader]] = {root: [] for root in roots}
+    for header in found.sets:
+        if root := next(filter(below.__contains__, (header.path, *header.path.parents)), None):
+            below[root].append(header)
+    faults, sets, scans = Faults(), {}, {}
+    for root, headers in below.items():
+        try:
+            sets[root] = found.one_set_each(headers)
+        except InputError as error:
+            faults += str(error).splitlines()[str(error).count("\n") > 0 :]
+            for header in headers:
+                key.add_set(header)
+        if not headers:
+            faults.append(
+                f"{root} holds DICOM, but no RTSTRUCT or SEG.{_damage(found)} Give the folder of "
+                "the structure sets. The images go after --images."
+            )
+        for case, header in sets.get(root, {}).items():
+            scan = scans.setdefault(case, Scan(found.series_of(header)))
+            scan.sets.append(header)
+            key.add_set(header, case)
+            if scan.series:
+                key.add_series(scan.series)
+    faults.raise_any()
+    return sets, scans
+
+
+def _of_sets(root: Path, sets: Mapping[str, SetHeader], found: Found) -> CaseList:
+    kinds = " or ".join(sorted({each.modality for each in sets.values()}))
+    others = [file for file in found.volumes if file.is_relative_to(root)]
+    note = f"passed over {count(len(others), 'file')} of other formats, such as {{}}."
+    return CaseList(
+        root,
+        f"DICOM {kinds}, paired by series and frame of reference",
+        {case: each.path for case, each in sets.items()},
+        expected=frozenset(sets) if root.is_file() else None,
+        notes=tuple(map(note.format, others[:1])),
+        hint=_damage(found),
+    )
+
+
+def _of_maps(maps: CaseList, scans: Mapping[str, Scan], matcher: Matcher, key: Key) -> CaseList:
+    """Name label maps after their scans."""
+    names: dict[str, str] = {}
+    owners: dict[str, str] = {}
+    ways, faults = {}, Faults()
+    for name in maps.cases:
+        files = maps.paths(name)
+        with faults.noting():
+            case, way = matcher.match(name, files)
+            if not case and maps.is_single and len(scans) == 1:
+                case, way = next(iter(scans)), "being the only case"
+            if case and owners.setdefault(case, name) != name:
+                first = maps.paths(owners[case])[0]
+                raise InputError(f"{first} and {files[0]} both seem to be {case}. Move one away.")
+            labels = [key.add_file(file, "labels", case or "none") for file in files]
+            names[name] = case or labels[0]
+            if case:
+                ways[way] = None
+    faults.raise_any()
+    layout = f"{maps.layout}, paired with the DICOM files by {listing(ways) or 'nothing'}"
+    hint = (
+        " Label maps are paired with DICOM files by the case's name, the patient's id or the name "
+        "of their folder, or else by their grid."
+    )
+    return replace(renamed(maps, names), layout=layout, hint=maps.hint + hint)
+
+
+def _with_hint(model: CaseList, truth: CaseList, scans: Mapping[str, Scan]) -> CaseList:
+    """Say why a set is not paired with the reference of the same patient."""
+    lacking = {
+        scans[case].patients[0].id: case
+        for case in truth.cases.keys() - model.cases.keys()
+        if case in scans
+    }
+    for case in sorted(model.cases.keys() & scans.keys() - truth.cases.keys()):
+        if other := lacking.get(scans[case].patients[0].id):
+            frames = {scans[each].sets[0].frame for each in (case, other)}
+            cause = "in another frame of reference" if len(frames) > 1 else "on another series"
+            hint = f" Its {case} is the same patient as {other}, but it was drawn {cause}."
+            return replace(model, hint=model.hint + hint)
+    return model
+
+
+def _model_names(
+    models: Mapping[str, CaseList], named: Collection[str], scans: Mapping[str, Scan]
+) -> dict[str, str]:
+    """Only a folder with several patients is surely not named after one."""
+    spare = (name for number in numbers(1) if (name := f"model_{number}") not in models)
+    names = {}
+    for name, side in models.items():
+        patients = [scans[case].patients[0] for case in side.cases if case in scans]
+        is_safe = len({each.id or each.name for each in patients}) > 1
+        is_safe = is_safe and all(each.hide(name) == name for each in patients)
+        names[name] = name if name in named or is_safe else next(spare)
+    return names
+
+
+def _damage(found: Found) -> str:
+    return "".join(f" The search {note}" for note in found.notes)

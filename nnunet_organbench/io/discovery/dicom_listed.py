@@ -1,0 +1,105 @@
+"""Cases that already have names, some of whose files or images are DICOM."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.cases import CaseList, Inputs, Masks
+from nnunet_organbench.io.dicom.finding import Found, find_dicom
+from nnunet_organbench.io.dicom.patients import case_name
+from nnunet_organbench.io.dicom.set_headers import SetHeader
+from nnunet_organbench.io.dicom.sniffing import holds_dicom
+from nnunet_organbench.io.discovery.dicom_scans import (
+    Matcher,
+    Scan,
+    renamed,
+    scan_paths,
+    with_remarks,
+)
+from nnunet_organbench.io.discovery.paths import find_images
+from nnunet_organbench.io.faults import Faults
+from nnunet_organbench.io.privacy import Key
+from nnunet_organbench.io.readers.formats import Image
+from nnunet_organbench.wording import count
+
+
+def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
+    """Find each case's series. A case keeps its name, unless that has a patient's details in it."""
+    sides = [inputs.reference, *inputs.models.values()]
+    listed = {case: path for case, path in inputs.images.items() if isinstance(path, Path)}
+    own = {c: p if p.is_dir() else p.parent for c, p in listed.items() if holds_dicom(p)}
+    paths = [p for side in sides for case in side.cases for p in side.paths(case) if holds_dicom(p)]
+    found = scan_paths([*own.values(), *paths], images, key)
+    headers = {each.path: each for each in found.sets}
+    sides = [_with_sets(side, found) for side in sides]
+    matcher = Matcher(
+        {each.name: Scan(each) for each in found.series.values()}, [*filter(None, [images])]
+    )
+    by_name = {each.name: each for each in found.series.values()}
+    if images and not holds_dicom(images):
+        listed |= find_images(images, [*sides[0].cases])
+    scans: dict[str, Scan] = {}
+    names: dict[str, str] = {}
+    pictures: dict[str, Image] = {}
+    faults = Faults()
+    for case in dict.fromkeys(case for side in sides for case in side.cases):
+        files = [path for side in sides if case in side.cases for path in side.paths(case)]
+        scan = scans[case] = Scan(None, [headers[path] for path in files if path in headers])
+        with faults.noting():
+            if case in own:
+                scan = scans[case] = _listed_scan(listed[case], scan.sets)
+            elif scan.sets:
+                scan.series = next(filter(None, map(found.series_of, scan.sets)), None)
+            elif case not in listed:
+                scan.series = by_name.get(matcher.match(case, files)[0] or "")
+        if any(each.hide(case) != case for each in scan.patients):
+            names[case] = case_name(
+                f"{scan.series.uid if scan.series else scan.sets[0].uid} {case}"
+            )
+        name = names.get(case, case)
+        for path in files:
+            key.add_set(headers[path], name) if path in headers else key.add_file(
+                path, "labels", name
+            )
+        if scan.series:
+            key.add_series(scan.series, name)
+        if picture := scan.image(listed.get(case), has_grid=len(scan.sets) < len(files)):
+            pictures[name] = picture
+    if images and not pictures:
+        faults.append(f"{images} has no series of any scored case. Check --images.")
+    faults.raise_any()
+    scans = {names.get(case, case): scan for case, scan in scans.items()}
+    truth, *models = (
+        with_remarks(renamed(side, names), scans, is_reference=side is sides[0]) for side in sides
+    )
+    truth = replace(truth, notes=(*truth.notes, *found.notes))
+    return Inputs(truth, dict(zip(inputs.models, models, strict=True)), pictures)
+
+
+def _with_sets(side: CaseList, found: Found) -> CaseList:
+    """Put a folder's one structure set in the place of the folder."""
+    cases = dict(side.cases)
+    for case, each in side.cases.items():
+        if isinstance(each, Masks) and not each.files and holds_dicom(folder := Path(each.place)):
+            sets = found.one_set_each(s for s in found.sets if s.path.is_relative_to(folder))
+            if len(sets) != 1:
+                raise InputError(
+                    f"{folder} has structure sets for {count(len(sets), 'scan')}. List one file."
+                )
+            cases[case] = next(iter(sets.values())).path
+    return replace(side, cases=cases)
+
+
+def _listed_scan(image: Path, sets: list[SetHeader]) -> Scan:
+    """Return the series that a row stands for: that of its file, or the right one in its folder."""
+    found = find_dicom(image if image.is_dir() else image.parent)
+    series = [*found.series.values()]
+    if image.is_file():
+        series = [found.series[uid] for uid in find_dicom(image).series if uid in found.series]
+    elif len(series) > 1:
+        series = [*filter(None, map(found.series_of, sets[:1]))] or series
+    if len(series) != 1:
+        raise InputError(
+            f"{image} has {len(series)} image series. List a folder with one, or one of its files."
+        )
+    return Scan(series[0], sets)
