@@ -17,7 +17,7 @@ from nnunet_organbench.analysis.side_tables import read_case_table, read_costs
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.sheets import csv_bytes, name_key
-from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.metrics.catalog import METRICS, Metric
 from nnunet_organbench.progress import progress
 from nnunet_organbench.report.plots import PlottableResults
 from nnunet_organbench.scoring.scores import Scores
@@ -46,6 +46,7 @@ def check_options(
     models: Collection[str] | None = None,
     cases: Collection[str] | None = None,
     organs: Collection[str] | None = None,
+    metrics: Collection[Metric] | None = None,
     cohorts: Collection[str] = (_ONLY,),
     reference_model: str | None = None,
     report: bool = True,
@@ -63,7 +64,7 @@ def check_options(
     check_size(len(models or ()), 1, len(cases or ()), organs or ())
     margins = read_margins(margin)
     if organs is not None:
-        check_margins(margins, organs, METRICS.values())
+        check_margins(margins, organs, METRICS.values() if metrics is None else metrics)
     if out is None:
         return
     path = user_path(out)
