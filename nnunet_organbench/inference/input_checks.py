@@ -34,11 +34,9 @@ def findings(
 ) -> list[str]:
     """Say why a case does not suit a model. `samples` are read from its channels by default."""
     settings = plans["configurations"][configuration]
-    for _ in plans["configurations"]:
-        settings = plans["configurations"].get(settings.get("inherits_from"), {}) | settings
-        if "normalization_schemes" in settings:
-            break
-        settings.pop("inherits_from", None)
+    for _ in plans["configurations"]:  # each may inherit from another
+        if "normalization_schemes" not in settings:
+            settings = plans["configurations"].get(settings.get("inherits_from"), {})
     schemes = settings.get("normalization_schemes", ())
     intensities = plans.get("foreground_intensity_properties_per_channel", {})
     causes = [(volumes[0], _spacing_fault(volumes[0], plans))]
@@ -87,7 +85,7 @@ def _spacing_fault(volume: Volume, plans: dict[str, Any]) -> str | None:
     covered, usually = np.multiply(grid.shape, grid.spacing_mm), np.multiply(usual, shape)[::-1]
     ratios = np.sort(covered) / np.sort(usually)
     finer = np.cbrt(math.prod(usual) / math.prod(grid.spacing_mm))
-    is_wrong = (finer > 6 and ratios.max() < 1 / 4) or (finer < 1 / 6 and ratios.min() > 4)
+    is_wrong = (finer > 2 and ratios.max() < 1 / 6) or (finer < 1 / 2 and ratios.min() > 6)
     # Programs write 1 mm, and often an origin of 0, where they are given no header.
     if grid.spacing_mm == (1, 1, 1) and not np.allclose(usual, 1, rtol=0.25):
         is_coarse, is_fine = max(usual) > 1.25, min(usual) < 0.75

@@ -126,7 +126,7 @@ def test_a_fold_of_an_ensemble_predicts_listed_cases(pair, tmp_path):
 
 
 def test_filters_are_nnunets_and_make_another_origin(pair, tmp_path):
-    images, (model, _) = pair
+    images, model = write_images(tmp_path / "in", x=blobs()), pair[1][0]
     [raw] = run(images, tmp_path / "raw", model)
     expected = labels_of(raw)
     for ids in ([1, 3], [2]):

@@ -101,15 +101,18 @@ def exported(workspace, monkeypatch):
 def test_one_command_takes_a_scan_and_nnunets_zip_to_a_map(exported, capsys, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
-    assert main("predict -i scan.nii -o out -m one.zip".split()) == 0
+    def command(model):
+        return main(f"predict -i scan.nii -o out -m {model}".split())
+
+    assert command("one.zip") == 0
 
     assert "on this CPU: less than a minute left" in capsys.readouterr().out
     [expected] = run("scan.nii", "plain", exported)
     np.testing.assert_array_equal(labels_of("out/scan.nii.gz"), labels_of(expected))
     assert Path("out/quality.csv").is_file()
-    assert main("predict -i scan.nii -o out -m two.zip".split()) == 2
+    assert command("two.zip") == 2
     assert "holds 3d_fullres and 3d_lowres. Choose one" in capsys.readouterr().err
-    assert main("predict -i scan.nii -o out -m two.zip -c 3d_lowres --c".split()) == 0
+    assert command("two.zip -c 3d_lowres --c") == 0
     assert "Predicting 0 of 1" in capsys.readouterr().out
 
 
