@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 from unicodedata import normalize
@@ -18,6 +19,8 @@ from nnunet_organbench.io.label_files import as_label_table, read_label_table
 from nnunet_organbench.settings import Settings, check_settings, find_preset, read_toml
 
 _SIDES = {"l": "left", "lt": "left", "r": "right", "rt": "right"}
+# TG-263 marks a partly drawn organ with ~, and clinics mark one that has a margin with +.
+_MARKS = {"partial": re.compile("~"), "plus": re.compile(r"\+\s*$")}
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,13 @@ class LabelSet(Vocabulary):
         organs: The ids of each organ. Organs may share ids, as nnU-Net's regions do.
         ignore: The id of voxels that the reference leaves unlabelled.
         background: The ids besides 0 that stand for no organ.
+        spellings: The organs' names as they were given.
     """
 
     organs: Mapping[str, tuple[int, ...]]
     ignore: int | None = None
     background: tuple[int, ...] = ()
+    spellings: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
     def ids(self) -> frozenset[int]:
@@ -85,16 +90,18 @@ class LabelSet(Vocabulary):
 
 def canonical_name(name: str) -> str:
     """Return our name for an organ; one we do not know comes back in lower snake case."""
-    return _aliases().get(_key(name)) or "_".join(_words(name)) or name
+    ours = _aliases().get(spelling_key(name)) or "_".join(_words(name)) or name
+    marks = [word for word, mark in _MARKS.items() if mark.search(name)]
+    return "_".join([ours, *marks]) if marks and ours != name and is_bundled_organ(ours) else ours
 
 
 def is_known_organ(name: str) -> bool:
     """Say whether a name, however it is spelled, is in `evaluation/aliases.toml`."""
-    return _key(name) in _aliases()
+    return spelling_key(name) in _aliases()
 
 
 def is_bundled_organ(name: str) -> bool:
-    """Say whether a name, however it is spelled, is in the aliases or in any bundled label set."""
+    """Say whether a name, however it is spelled, is in the aliases, TG-263 or a bundled set."""
     return organ_key(name) in _bundled_keys()
 
 
@@ -114,7 +121,16 @@ def is_background(name: str) -> bool:
 @cache
 def organ_key(name: str) -> tuple[str, ...]:
     """Return what all the names of one organ have in common."""
-    return _key(canonical_name(name))
+    ours, standard = canonical_name(name), _standard_keys()
+    key = spelling_key(ours)
+    return standard.get(key) or standard.get(("".join(_words(ours)),)) or key
+
+
+@cache
+def spelling_key(name: str) -> tuple[str, ...]:
+    """Drop case, punctuation and the order of words. Zone 1-2 is still not zone 2-1."""
+    words = [_SIDES.get(word, word) for word in _words(name) if word not in ("and", "or")]
+    return tuple(sorted(words, key=lambda word: "" if word.isdecimal() else word))
 
 
 LabelChoice = str | Path | LabelSet | Mapping[str, int | Sequence[int]]
@@ -175,7 +191,7 @@ def _checked_labels(table: Any, name: str) -> LabelSet:
     if not named:
         raise InputError(f"{name} names no organ. Give each organ's name and id.")
     organs = sorted(zip(our_names(named), named.values(), strict=True), key=lambda o: min(o[1]))
-    return LabelSet(name, dict(organs), checked.ignore, background)
+    return LabelSet(name, dict(organs), checked.ignore, background, (*named,))
 
 
 def _nested(ids: Collection[int], others: Collection[int]) -> bool:
@@ -187,12 +203,6 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", spaced.lower())
 
 
-def _key(name: str) -> tuple[str, ...]:
-    """Drop the order of a name's words, but not of its numbers: zone 1-2 is not zone 2-1."""
-    words = [_SIDES.get(word, word) for word in _words(name) if word not in ("and", "or")]
-    return tuple(sorted(words, key=lambda word: "" if word.isdecimal() else word))
-
-
 @cache
 def _vocabulary() -> dict[str, dict[str, list[str]]]:
     return read_toml(Path(bundled_folder("evaluation")) / "aliases.toml")
@@ -201,11 +211,28 @@ def _vocabulary() -> dict[str, dict[str, list[str]]]:
 @cache
 def _aliases() -> dict[tuple[str, ...], str]:
     aliases = _vocabulary()["aliases"]
-    return {_key(name): organ for organ, names in aliases.items() for name in (organ, *names)}
+    return {spelling_key(n): organ for organ, names in aliases.items() for n in (organ, *names)}
+
+
+@cache
+def _standard_keys() -> dict[tuple[str, ...], tuple[str, ...]]:
+    """Lead from each spelling in `evaluation/tg263.toml`, also as one word, to its standard."""
+    tables = read_toml(Path(bundled_folder("evaluation")) / "tg263.toml")
+    spellings = {n: name for name, others in tables["single"].items() for n in (name, *others)}
+    for name, others in tables["paired"].items():
+        for other, side in product((name, *others), (*_SIDES, "left", "right")):
+            spellings[f"{other} {side}"] = spellings[f"{side} {other}"] = f"{name} {side}"
+    return {
+        key: spelling_key(name)
+        for spelling, name in spellings.items()
+        for key in (spelling_key(spelling), ("".join(_words(spelling)),))
+    }
 
 
 @cache
 def _bundled_keys() -> frozenset[tuple[str, ...]]:
     presets = Path(bundled_folder("evaluation/labels")).glob("*.toml")
     names = [name for path in presets for name in read_toml(path)["organs"]]
-    return frozenset(map(organ_key, [*names, *_vocabulary()["aliases"]]))
+    return frozenset(map(organ_key, [*names, *_vocabulary()["aliases"]])).union(
+        _standard_keys().values()
+    )

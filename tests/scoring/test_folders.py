@@ -201,14 +201,13 @@ def test_mask_folders_score_as_label_maps_and_a_missing_mask_is_named(tmp_path, 
         score(tmp_path, **options)
 
 
-def test_a_mask_that_no_case_has_is_missing_too(tmp_path):
+def test_a_mask_that_no_case_has_is_missing_if_the_label_set_has_it(tmp_path):
     save_masks(tmp_path / "truth/a", abdomen(), LABELS)
     save_masks(
         tmp_path / "net/a", abdomen(), {"spleen": 1, "right_kidney": 2, "left_kidney_cyst": 3}
     )
-    for options in ({}, {"labels": LABELS}):
-        with pytest.raises(InputError, match="no mask file for left_kidney"):
-            score(tmp_path, **options)
+    with pytest.raises(InputError, match="no mask file for left_kidney"):
+        score(tmp_path, labels=LABELS)
 
 
 def test_overlapping_masks_are_each_scored_whole(tmp_path):

@@ -45,11 +45,12 @@ def test_a_segment_that_a_prediction_lacks_is_missed(study):
     ]
 
 
-def test_a_segment_that_a_model_never_draws_is_missed_too(tmp_path):
+def test_a_segment_that_a_model_never_draws_is_missed_if_its_label_set_has_it(tmp_path):
     write_segments(tmp_path / "truth/a.seg.nrrd", [abdomen() % 3], {(0, 1): "GTV", (0, 2): "cord"})
     write_segments(tmp_path / "other/a.seg.nrrd", [abdomen() == 2], {(0, 1): "Cord"})
-    cases = score(tmp_path, labels=None).cases
-    assert dict(zip(cases.organ, cases.status, strict=True)) == {"gtv": "missed", "cord": "found"}
+    assert statuses(score(tmp_path, labels=None)) == {"cord": "found"}
+    stated = score(tmp_path, labels={"gtv": 1, "cord": 2})
+    assert statuses(stated) == {"gtv": "missed", "cord": "found"}
 
 
 def test_two_cropped_segmentations_are_scored_on_their_images_grid(tmp_path):
@@ -175,6 +176,7 @@ def test_a_terminology_name_falls_back_on_the_id(tmp_path):
     assert statuses(score(tmp_path, labels=ids)) == expected
     truth.unlink()
     save_masks(tmp_path / "truth/a", abdomen(), ids)
+    del expected["liver"]  # not offered
     assert statuses(score(tmp_path, labels=None)) == expected
 
 

@@ -11,10 +11,12 @@ from nnunet_organbench.io.labels import (
     organ_key,
 )
 from nnunet_organbench.io.naming.label_choice import IdMaps, choose_labels, id_maps
+from nnunet_organbench.io.naming.name_map import Match, Renaming
 from nnunet_organbench.io.naming.segments import (
     choose_names,
     first_names,
     named_files,
+    without_blanks,
 )
 from nnunet_organbench.io.readers.segmentation import Segmentation
 from nnunet_organbench.io.structures import open_segmentation
@@ -28,13 +30,15 @@ class Headers:
     Attributes:
         maps: By case, the files that are not masks.
         ids: Those of them that go by their values.
-        segments: For the others, the organ of each segment's number.
+        segments: For the others, the name of each segment's number.
+        renaming: This side's part of `--names`.
     """
 
     listed: CaseList
     maps: Mapping[str, Segmentation]
     ids: IdMaps
     segments: Mapping[str, Mapping[int, str]]
+    renaming: Renaming
 
     @cached_property
     def masks(self) -> dict[str, Masks]:
@@ -42,21 +46,62 @@ class Headers:
         return {case: each for case, each in self.listed.cases.items() if isinstance(each, Masks)}
 
     @cached_property
+    def given(self) -> dict[str, tuple[str, ...]]:
+        """By case, the names of its masks, segments or labels before `--names`."""
+        labelled = {case: self.ids.of(case) for case in (*self.ids.unnamed, *self.ids.tables)}
+        return {
+            **{case: (*labels.organs,) for case, labels in labelled.items() if labels},
+            **{case: (*masks.files,) for case, masks in self.masks.items()},
+            **{case: (*names.values(),) for case, names in self.segments.items()},
+        }
+
+    @cached_property
+    def matches(self) -> dict[str, list[Match]]:
+        """By case, its structures after `--names`. Their places are in `given`."""
+        done: dict[tuple[str, ...], list[Match]] = {}
+        for case, names in self.given.items():
+            if names not in done:
+                place = self.maps[case].path if case in self.maps else self.masks[case].place
+                done[names] = self.renaming.apply(names, place)
+        return {case: done[names] for case, names in self.given.items()}
+
+    @cached_property
+    def readings(self) -> dict[str, list[tuple[str, list[str]]]]:
+        """By case, each structure after `--names`, with the given names that make it up."""
+        return {
+            case: [(name, [self.given[case][at] for at in places]) for name, places in matches]
+            for case, matches in self.matches.items()
+        }
+
+    @cached_property
     def segment_names(self) -> list[str]:
         """Of every segment in every file."""
-        return [name for each in self.segments.values() for name in each.values()]
+        return [match.name for case in self.segments for match in self.matches[case]]
 
     @cached_property
     def own_names(self) -> list[str]:
-        """One spelling of each mask and segment."""
-        names = {*self.segment_names, *(n for masks in self.masks.values() for n in masks.files)}
-        return list({organ_key(name): name for name in sorted(names)}.values())
+        """One spelling of each mask and segment. That of `--names` comes first."""
+        names = {*self.segment_names, *(m.name for case in self.masks for m in self.matches[case])}
+        ordered = sorted(names, key=lambda name: (name in self.renaming.organs, name))
+        return list({organ_key(name): name for name in ordered}.values())
 
-    @property
+    @cached_property
     def label_sets(self) -> list[LabelSet]:
         """Those that name its ids."""
         ids = self.ids
-        return [ids.labels] if ids.labels and (ids.unnamed or ids.tables) else ids.distinct_tables
+        sets = [ids.labels] if ids.labels and (ids.unnamed or ids.tables) else ids.distinct_tables
+        return [*map(self.renaming.of_labels, sets)]
+
+    @property
+    def spellings(self) -> list[str]:
+        """Each name as its source spells it. Of two for one organ, the later counts."""
+        of_ids = [name for each in self.label_sets for name in each.spellings]
+        return [*of_ids, *self.own_names, *self.renaming.organs]
+
+    @property
+    def is_selective(self) -> bool:
+        """Whether it has files in which only what was needed is drawn, as in a clinic's DICOM."""
+        return any(self.maps[case].is_selective for case in self.segments)
 
     @property
     def naming(self) -> str:
@@ -108,6 +153,7 @@ def read_headers(
     cases: Collection[str],
     stated: LabelSet | None,
     stated_reference: LabelSet | None,
+    renamings: Sequence[Renaming],
     faults: Faults,
 ) -> list[Headers]:
     """Read and name the label maps of `cases`. The first of `lists` is the reference."""
@@ -115,10 +161,10 @@ def read_headers(
     given = [*filter(None, (stated, stated_reference))]
     drawn = named_files(maps, given)
     sides: list[Headers] = []
-    for listed, files, named in zip(lists, maps, drawn, strict=True):
+    for listed, files, named, renaming in zip(lists, maps, drawn, renamings, strict=True):
         by_id = {case: file for case, file in files.items() if case not in named}
         ids = id_maps(listed, by_id, "--labels" if sides else "--reference-labels")
-        sides.append(Headers(listed, files, ids, {}))
+        sides.append(Headers(listed, files, ids, {}, renaming))
     choose_labels(sides[0].ids, [side.ids for side in sides[1:]], stated, stated_reference)
 
     sets = [*given, *(each for side in sides for each in side.label_sets)]
@@ -127,10 +173,14 @@ def read_headers(
         for side, named in zip(sides, drawn, strict=True)
     )
     opposite = [set().union(*of_models), *[of_reference] * len(of_models)]
-    return [
-        replace(side, segments={c: choose_names(file, sets, others) for c, file in named.items()})
-        for side, named, others in zip(sides, drawn, opposite, strict=True)
-    ]
+    for at, (side, named, others) in enumerate(zip(sides, drawn, opposite, strict=True)):
+        meant = others.union(map(organ_key, side.renaming.listed))
+        segments = {
+            case: without_blanks(file, choose_names(file, sets, meant), is_reference=at == 0)
+            for case, file in named.items()
+        }
+        sides[at] = replace(side, segments=segments)
+    return sides
 
 
 def _open_maps(listed: CaseList, cases: Collection[str], faults: Faults) -> dict[str, Segmentation]:

@@ -1,6 +1,6 @@
 """Which organ each drawn segment is, given the names that people and tools leave on them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.file_names import owner, pattern
@@ -12,12 +12,14 @@ from nnunet_organbench.io.labels import (
     is_known_organ,
     organ_key,
 )
+from nnunet_organbench.io.naming.name_map import Match
 from nnunet_organbench.io.readers.formats import volume_name
 from nnunet_organbench.io.readers.segmentation import Segmentation
 
 # The files of one side, by case.
 Files = Mapping[str, Segmentation]
 Key = tuple[str, ...]
+Names = dict[int, str]
 
 
 def named_files(
@@ -40,6 +42,7 @@ def named_files(
             case: file
             for case, file in files.items()
             if file.segments == {}
+            or (file.is_selective and any((file.segments or {}).values()))
             or any(n and organ_key(n[0]) in real for n in (file.segments or {}).values())
         }
         for files in sides
@@ -51,9 +54,7 @@ def first_names(files: Iterable[Segmentation]) -> set[Key]:
     return {organ_key(n[0]) for file in files for n in (file.segments or {}).values() if n}
 
 
-def choose_names(
-    file: Segmentation, sets: Sequence[Vocabulary], others: set[Key]
-) -> dict[int, str]:
+def choose_names(file: Segmentation, sets: Sequence[Vocabulary], others: set[Key]) -> Names:
     """Name each segment. One whose name means nothing to the other side goes by its next name.
 
     So Slicer's "left deep back muscle" is found by its id, `autochthon_left`.
@@ -76,14 +77,36 @@ def choose_names(
     return chosen
 
 
-def segment_labels(file: Segmentation, names: Mapping[int, str], known: Vocabulary) -> LabelSet:
-    """Return a file's segments under the names that they have in `known`."""
-    organs: dict[str, tuple[int, ...]] = {}
-    for number, name in names.items():
-        organ = known.find(name) or name
-        if organs.setdefault(organ, (number,)) != (number,):
-            raise InputError(f"{file.path} has two segments for {organ}. Merge or rename one.")
-    return LabelSet("that its segments make up", organs)
+def without_blanks(file: Segmentation, names: Mapping[int, str], *, is_reference: bool) -> Names:
+    """Drop the segments that have nothing in them. A model's stay, since it offers those organs."""
+    kept = {number: name for number, name in names.items() if number not in file.blank}
+    seen = {*map(organ_key, kept.values())}
+    for number, name in () if is_reference else names.items():
+        if organ_key(name) not in seen:
+            seen.add(organ_key(name))
+            kept[number] = name
+    return kept
+
+
+def segment_labels(
+    file: Segmentation,
+    names: Mapping[int, str],
+    matches: Iterable[Match],
+    known: Vocabulary,
+    scored: Collection[str],
+) -> LabelSet:
+    """Return a file's segments under the names in `known`. Only a `scored` one must be unique."""
+    numbers, organs = [*names], dict[str, tuple[int, ...]]()
+    for name, places in matches:
+        organ, own = known.find(name) or name, tuple(numbers[at] for at in places)
+        if organ in organs and organ in scored:
+            raise InputError(
+                f"{file.path} has two segments for {organ}: {names[organs[organ][0]]} and "
+                f"{names[own[0]]}. Merge or rename one, or say which is meant with --names."
+            )
+        organs[organ] = (*organs.get(organ, ()), *own)
+    left_out = {*(file.segments or ())}.difference(*organs.values())
+    return LabelSet("that its segments make up", organs, background=tuple(sorted(left_out)))
 
 
 def _is_after_file(name: str, case: str, file: Segmentation, stated: Sequence[Vocabulary]) -> bool:
