@@ -11,9 +11,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     def kind(name: str, text: str, example: str) -> argparse.ArgumentParser:
         return kinds.add_parser(name, help=text, description=text, epilog=f"example: {example}")
 
-    amos = kind("amos", "The labelled CT cases of AMOS, as a data set in nnUNet_raw.", EXAMPLE)
+    amos = kind(
+        "amos", "The labelled CT or MRI cases of AMOS, as a data set in nnUNet_raw.", EXAMPLE
+    )
     amos.add_argument("source", help="the folder with dataset.json, imagesTr and labelsTr")
     amos.add_argument("-d", "--dataset", required=True, help="the number to give the data set")
+    amos.add_argument("--modality", choices=("ct", "mri"), default="ct", help="(default: ct)")
 
     external = kind(
         "totalsegmentator",
@@ -32,9 +35,10 @@ def run(args: argparse.Namespace) -> None:
     if args.kind == "amos":
         from nnunet_organbench.datasets.amos import convert_amos
 
-        folder = convert_amos(args.source, args.dataset)
-        print(f"{folder}: {len(list(folder.glob('labelsTr/*')))} CT cases")
-        print(f"Next: organbench plan -d {args.dataset} --overrides amos")
+        folder = convert_amos(args.source, args.dataset, modality=args.modality)
+        print(f"{folder}: {len(list(folder.glob('labelsTr/*')))} {args.modality.upper()} cases")
+        preset = " --overrides amos" if args.modality == "ct" else ""  # it holds the CT's spacing
+        print(f"Next: organbench plan -d {args.dataset}{preset}")
     else:
         from nnunet_organbench.datasets.totalsegmentator import convert_totalsegmentator
 

@@ -1,12 +1,13 @@
-"""AMOS (Ji et al. 2022): its labelled CT cases as an nnU-Net data set."""
+"""AMOS (Ji et al. 2022): its labelled CT or MRI cases as an nnU-Net data set."""
 
 import re
 import shutil
 from functools import partial
 from pathlib import Path
+from typing import Any, Literal, get_args
 
 from nnunet_organbench.datasets.layout import ct_description, source_of
-from nnunet_organbench.errors import InputError
+from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import read_json, user_path
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.io.readers.formats import open_volume, volume_name
@@ -14,32 +15,37 @@ from nnunet_organbench.io.written import Written
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.workspace import dataset_names, dataset_prefix, nnunet_folder
 
+Modality = Literal["ct", "mri"]
 LAST_CT_ID = 500
 # Every CT shows air, at −1000 HU; MRI has no values this low.
 HIGHEST_MINIMUM_HU = -200
 
 
-def amos_name(dataset: int | str) -> str:
+def amos_name(dataset: int | str, modality: Modality = "ct") -> str:
     """Return the folder name that AMOS gets under this number."""
-    return dataset_prefix(dataset) + (str(dataset).partition("_")[2] or "AMOS")
+    usual = "AMOS" if modality == "ct" else "AMOS_MRI"
+    return dataset_prefix(dataset) + (str(dataset).partition("_")[2] or usual)
 
 
-def convert_amos(source: str | Path, dataset: int | str) -> Path:
-    """Copy the CT cases of AMOS's training and validation parts to `nnUNet_raw`.
+def convert_amos(source: str | Path, dataset: int | str, *, modality: Modality = "ct") -> Path:
+    """Copy the CT or MRI cases of AMOS's training and validation parts to `nnUNet_raw`.
 
     Args:
         source: The folder with AMOS's `dataset.json`, `imagesTr` and `labelsTr`.
         dataset: The number to give the data set.
+        modality: `ct` or `mri`.
 
     Returns:
         The new data set's folder.
     """
+    if modality not in get_args(Modality):
+        raise InputError(unknown_choice("modality", modality, get_args(Modality)))
     source = user_path(source)
-    target = nnunet_folder("raw") / amos_name(dataset)
+    target = nnunet_folder("raw") / amos_name(dataset, modality)
     if others := [name for name in dataset_names(dataset) if name != target.name]:
         raise InputError(f"{others[0]} already has this number. Choose another with -d.")
-    cases = find_cases(source)
-    organs = {ids[0]: name for name, ids in load_label_set(source / "dataset.json").organs.items()}
+    cases = find_cases(source, modality)
+    description = amos_description(source, modality, len(cases))
     written, copies = Written(target, "Choose another number with -d"), {}
     for case, (image, label) in cases.items():
         copies[f"imagesTr/{case}_0000.nii.gz"] = image
@@ -63,7 +69,7 @@ def convert_amos(source: str | Path, dataset: int | str) -> Path:
                 f"{path} differs from what {source} has, and is left as it is. Choose another "
                 "number with -d, or move that file away."
             )
-    for_each(lambda files: _check_case(*files), [*cases.values()], "Checking cases")
+    for_each(lambda files: _check_case(*files, modality), [*cases.values()], "Checking cases")
     written.remove_leftovers(copies)
     for_each(copy, [*copies], "Copying")
     origin, record = (
@@ -71,18 +77,24 @@ def convert_amos(source: str | Path, dataset: int | str) -> Path:
         written.record("dataset.json"),
     )
     if not (target / "dataset.json").exists() or (record and record.source != origin):
-        credit = "AMOS, Ji et al. 2022, https://amos22.grand-challenge.org"
-        licence = read_json(source / "dataset.json").get("licence", "see the reference")
-        description = ct_description(
-            organs, len(cases), name="AMOS CT", reference=credit, licence=licence
-        )
         written.write_json("dataset.json", description, origin)
     written.checksums.save()
     return target
 
 
-def find_cases(source: Path) -> dict[str, tuple[Path, Path]]:
-    """Return the image and label map of every CT case that the release lists or holds."""
+def amos_description(source: Path, modality: Modality, cases: int) -> dict[str, Any]:
+    """Return the `dataset.json` that the converted cases get."""
+    listing, name = source / "dataset.json", modality.upper()
+    organs = {ids[0]: organ for organ, ids in load_label_set(listing).organs.items()}
+    credit = "AMOS, Ji et al. 2022, https://amos22.grand-challenge.org"
+    licence = read_json(listing).get("licence", "see the reference")
+    about = {"name": f"AMOS {name}", "reference": credit, "licence": licence}
+    # nnU-Net clips only a channel named CT. It gives each image of any other its z-scores.
+    return ct_description(organs, cases, **about) | {"channel_names": {"0": name}}
+
+
+def find_cases(source: Path, modality: Modality = "ct") -> dict[str, tuple[Path, Path]]:
+    """Return the image and label map of each such case that the release lists or holds."""
     listing = source / "dataset.json"
     if not listing.is_file():
         raise InputError(
@@ -103,7 +115,7 @@ def find_cases(source: Path) -> dict[str, tuple[Path, Path]]:
     for image in (*listed, *present):
         if not (match := re.fullmatch(r"amos_(\d+)", volume_name(image) or "")):
             raise InputError(f"{image} is not named amos_NNNN.nii.gz. Rename or remove it.")
-        if int(match[1]) <= LAST_CT_ID:
+        if (int(match[1]) <= LAST_CT_ID) == (modality == "ct"):
             labels = image.parent.with_name(image.parent.name.replace("images", "labels"))
             cases[match[0]] = image, labels / image.name
     if missing := [str(file) for files in cases.values() for file in files if not file.is_file()]:
@@ -112,16 +124,23 @@ def find_cases(source: Path) -> dict[str, tuple[Path, Path]]:
             f"of {listing} and the images folders:\n" + "\n".join(missing)
         )
     if not cases:
-        raise InputError(f"{source} has no CT case (ids up to {LAST_CT_ID}). Check the path.")
+        ids = f"{'up to' if modality == 'ct' else 'above'} {LAST_CT_ID}"
+        raise InputError(f"{source} has no {modality.upper()} case (ids {ids}). Check the path.")
     return dict(sorted(cases.items()))
 
 
-def _check_case(image: Path, label: Path) -> None:
+def _check_case(image: Path, label: Path, modality: Modality) -> None:
     volume = open_volume(image)
     open_volume(label).turn_to(volume)
     open_volume(label).verify()
     # Every slab is read, since the checksum comes after the last.
-    if min(volume.scaled(slab).min() for slab in volume.slabs()) > HIGHEST_MINIMUM_HU:
+    has_air = min(volume.scaled(slab).min() for slab in volume.slabs()) <= HIGHEST_MINIMUM_HU
+    if has_air and modality == "mri":
+        raise InputError(
+            f"{image} has values below {HIGHEST_MINIMUM_HU}, so it is a CT and no MRI. Use AMOS's "
+            "original files, under their original names."
+        )
+    if not has_air and modality == "ct":
         raise InputError(
             f"{image} has no value below {HIGHEST_MINIMUM_HU} HU, so it is MRI or a CT that has "
             "been rescaled. Use AMOS's original files."

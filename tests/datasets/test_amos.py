@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nnunet_organbench import InputError, convert_amos
+from nnunet_organbench.cli.main import main
 from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.planning.raw import read_raw_dataset
 from tests.odd_files import break_checksum
@@ -64,6 +65,29 @@ def test_mri_is_left_out_and_a_rerun_completes_the_copy(source):
 
     assert list(read_raw_dataset(convert_amos(source, 7).name).cases) == ["amos_0001", "amos_0500"]
     assert read_json(target / "dataset.json")["labels"] == {"background": 0, "aorta": 1}
+
+
+def test_the_mri_cases_become_a_data_set_that_nnunet_gives_z_scores(source, capsys):
+    from nnunetv2.preprocessing.normalization.map_channel_name_to_normalization import (
+        get_normalization_scheme,
+    )
+
+    assert main(["convert", "amos", str(source), "-d", "7", "--modality", "mri"]) == 0
+
+    raw = read_raw_dataset("Dataset007_AMOS_MRI")
+    assert list(raw.cases) == ["amos_0501"]
+    (channel,) = raw.description["channel_names"].values()
+    assert get_normalization_scheme(channel).__name__ == "ZScoreNormalization"
+    assert capsys.readouterr().out.endswith("1 MRI cases\nNext: organbench plan -d 7\n")
+    with pytest.raises(InputError, match="Dataset007_AMOS_MRI already has this number"):
+        convert_amos(source, 7)
+
+
+def test_a_ct_among_the_mri_cases_is_named(source):
+    add_case(source, "Tr", 502)
+
+    with pytest.raises(InputError, match=r"amos_0502\S+ has values below -200, so it is a CT"):
+        convert_amos(source, 7, modality="mri")
 
 
 @pytest.mark.parametrize(
