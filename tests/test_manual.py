@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -113,3 +114,10 @@ def test_the_margins_and_the_python_for_the_report(tmp_path, monkeypatch):
     results = manual.run_python("docs/report.md")["results"]
     assert set(results.by_organ("dice")) == {"unet", "swin"}
     assert Path("comparison/report.html").is_file() and Path("gaps.pdf").is_file()
+
+
+def test_a_command_names_the_package_that_a_light_install_lacks(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+
+    assert main(["check"]) == 2
+    assert capsys.readouterr().err.startswith("error: this command needs torch, which is not")

@@ -56,6 +56,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except ModuleNotFoundError as error:
+        print(
+            f"error: this command needs {str(error.name).partition('.')[0]}, which is not "
+            "installed. Run `pip install .` in a clone to install everything.",
+            file=sys.stderr,
+        )
+        return 2
     except MemoryError:
         print("error: out of memory. Give less input, or use a larger machine.", file=sys.stderr)
         return 2
