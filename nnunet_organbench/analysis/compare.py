@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nnunet_organbench.analysis.saved.added import asked_metrics
 from nnunet_organbench.analysis.saved.joining import read_scores
 from nnunet_organbench.analysis.saved.sources import Tables
 from nnunet_organbench.analysis.writing import check_options, write_cohorts, write_results
 from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.labels import LabelChoice
 from nnunet_organbench.report.plots import PlottableResults
+from nnunet_organbench.scoring.rules import MetricChoice
 from nnunet_organbench.scoring.scores import Scores
 
 
@@ -19,6 +21,7 @@ def compare(
     *,
     labels: LabelChoice | None = None,
     only_predicted: bool = False,
+    metrics: MetricChoice | Mapping[str, str] = (),
     **options: Any,
 ) -> PlottableResults:
     """Compare the models in saved scores, as `organbench compare` does.
@@ -31,13 +34,14 @@ def compare(
         out: Where to write the tables and the report. With None, nothing is written.
         labels: Names for the organs that are given by id, as for `evaluate`.
         only_predicted: Use just the cases that every model has, and list the rest.
-        **options: `reference_model`, `margin`, `report`, `case_table`, `costs` and `seed`, as for
-            `evaluate`.
+        metrics: Other columns to test the models on, as `{"minutes": "lower"}` or
+            `"minutes:lower"`. Records from `custom_metric`, and names of ours, will do as well.
+        **options: Those of `evaluate` for the statistics and the report.
 
     Raises:
         InputError: Naming any duplicate rows, and any cases that only some models have.
     """
-    scores = read_scores(tables, only_predicted, labels)
+    scores = read_scores(tables, only_predicted, labels, asked_metrics(metrics))
     _check_folder(out, {"": scores}, options)
     return write_results(scores, out, **options)
 
@@ -48,10 +52,14 @@ def compare_cohorts(
     *,
     labels: LabelChoice | None = None,
     only_predicted: bool = False,
+    metrics: MetricChoice | Mapping[str, str] = (),
     **options: Any,
 ) -> dict[str, PlottableResults]:
     """Do as `compare` for each named cohort, with one report and the agreement of rankings."""
-    scores = {name: read_scores(each, only_predicted, labels) for name, each in cohorts.items()}
+    asked = asked_metrics(metrics)
+    scores = {
+        name: read_scores(each, only_predicted, labels, asked) for name, each in cohorts.items()
+    }
     _check_folder(out, scores, options)
     return write_cohorts(scores, out, **options)
 
@@ -65,4 +73,5 @@ def _check_folder(
     folder = user_path(out).resolve()
     tables = [Path(table) for scores in cohorts.values() for table in scores.inputs["tables"]]
     if not any(table.is_relative_to(folder) and table.name == "cases.csv" for table in tables):
-        check_options(out, cohorts=cohorts, **options)
+        metrics = {m for s in cohorts.values() for m in s.catalog.values() if m.column in s.cases}
+        check_options(out, cohorts=cohorts, metrics=metrics, **options)

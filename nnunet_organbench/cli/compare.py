@@ -41,6 +41,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="names for the organs that are given by id: a preset such as amos, or a dataset.json",
     )
     add(
+        "--metric",
+        "--metrics",
+        action="append",
+        default=[],
+        dest="metrics",
+        metavar="NAME:higher",
+        help="another column to test the models on, and whether higher or lower is better, as in "
+        "minutes:lower; repeat it for more",
+    )
+    add(
         "--only-predicted",
         action="store_true",
         help="use just the cases that every model has, and list the rest",
@@ -58,7 +68,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("give either SCORES, or --cohort NAME SCORES for each cohort.")
     if len(cohorts) < len(args.cohort) or not all([*cohorts, *cohorts.values()]):
         raise InputError("each --cohort needs a name of its own, followed by its scores.")
-    options = {"labels": args.labels, "only_predicted": args.only_predicted, **result_options(args)}
+    options = {name: getattr(args, name) for name in ("labels", "only_predicted", "metrics")}
+    options |= result_options(args)
     if args.tables:
         print_results(compare(_named(args.tables), args.out, **options), args.out)
         return

@@ -8,6 +8,7 @@ ITK-SNAP saved it, or an nnU-Net fold or model folder. For any other layout, lis
 
 import argparse
 import os
+from functools import partial
 
 from nnunet_organbench.cli.reporting import (
     add_result_arguments,
@@ -16,10 +17,11 @@ from nnunet_organbench.cli.reporting import (
     result_options,
 )
 from nnunet_organbench.files import user_path
-from nnunet_organbench.scoring.choices import CHOICES
+from nnunet_organbench.scoring.choices import APL_TOLERANCE_MM, CHOICES, LESION_MATCHINGS
 
 EXAMPLE = "organbench-evaluate labelsTs unet=pred/unet swin=pred/swin --labels amos -o results"
 
+_INPUTS = ("cases", "images", "labels", "reference_labels", "only_predicted", "workers")
 _CHOICE_HELP = {
     "convention": "whose HD95, HD, ASSD and NSD to compute; deepmind is surface-distance's",
     "missed": "a missed organ's distances: the image's diagonal, or left empty",
@@ -39,13 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     # --cases replaces both. With nargs "?" and "*", no option could stand between them.
     reference.required = predictions.required = False
-    add = parser.add_argument_group("scoring").add_argument
+    add = parser.add_argument_group("inputs").add_argument
     add(
         "--cases",
         metavar="CSV",
         help="in place of REFERENCE and PREDICTIONS: a row for each file, with its case, its "
         "source (reference, image or a model's name), its path and, for a mask, its organ",
     )
+    add("--images", metavar="FOLDER", help="the cases' CT volumes, for the report's overlays")
     add(
         "--labels",
         metavar="SET",
@@ -58,6 +61,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SET",
         help="the reference's label set where it differs; organs are matched by name",
     )
+    add(
+        "--only-predicted",
+        action="store_true",
+        help="score just the cases that every model has, and list the rest",
+    )
+    add(
+        "-j",
+        "--workers",
+        type=int,
+        metavar="N",
+        help="threads (default: the cores this process may use)",
+    )
+    _add_rule_arguments(parser)
+    add_result_arguments(parser)
+
+
+def _add_rule_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("scoring").add_argument
     for option, choices in CHOICES.items():
         explained = f"{_CHOICE_HELP[option]} (default: %(default)s)"
         add(f"--{option}", type=str.lower, choices=choices, default=choices[0], help=explained)
@@ -67,41 +88,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MM",
         help="for NSD: millimetres, flare22, or a TOML file of organ = mm (default: %(default)s)",
     )
-    add(
-        "--only-predicted",
-        action="store_true",
-        help="score just the cases that every model has, and list the rest",
+    add = parser.add_argument_group("more measures").add_argument
+    add_list = partial(add, nargs="+", action="extend")
+    add_list(
+        "--metrics",
+        metavar="NAME",
+        help="radiotherapy adds the added path length, mean distances, volume differences, shifts "
+        "and extents; a metric's name, such as assd, tests the models on that one too",
     )
-    add("--images", metavar="FOLDER", help="the cases' CT volumes, for the report's overlays")
     add(
-        "-j",
-        "--workers",
-        type=int,
-        metavar="N",
-        help="threads (default: the cores this process may use)",
+        "--apl-tolerance",
+        metavar="MM",
+        help=f"for the added path length (default: {APL_TOLERANCE_MM:g})",
     )
-    add_result_arguments(parser)
+    add_list(
+        "--crop",
+        metavar="ORGAN",
+        help="score these organs only on the axial slices where the reference has them",
+    )
+    add_list(
+        "--lesions",
+        metavar="ORGAN",
+        help="count the found, missed and false lesions of these organs, and score each lesion",
+    )
+    add(
+        "--lesion-matching",
+        type=str.lower,
+        choices=LESION_MATCHINGS,
+        help="panoptica pairs lesions whose IoU is 0.5 or more; the others follow BraTS 2023 for "
+        f"gliomas, meningiomas and metastases (default: {LESION_MATCHINGS[0]})",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     """Score, write the results and print the table."""
     collect_less_garbage()
     from nnunet_organbench.analysis.evaluate import evaluate
+    from nnunet_organbench.scoring.rules import RuleOptions
 
     results = evaluate(
         args.reference,
         [*map(split_name, args.predictions)],
         args.out,
-        cases=args.cases,
-        labels=args.labels,
-        reference_labels=args.reference_labels,
-        convention=args.convention,
-        tolerance=args.tolerance,
-        missed=args.missed,
-        spurious=args.spurious,
-        only_predicted=args.only_predicted,
-        images=args.images,
-        workers=args.workers,
+        **{name: getattr(args, name) for name in (*_INPUTS, *RuleOptions.__annotations__)},
         **result_options(args),
     )
     print_results(results, args.out)

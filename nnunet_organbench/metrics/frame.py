@@ -33,13 +33,49 @@ class Frame:
     """
 
     def __init__(
-        self, shape: Sequence[int], spacing_mm: Sequence[float], stored_axes: Sequence[int]
+        self,
+        shape: Sequence[int],
+        spacing_mm: Sequence[float],
+        stored_axes: Sequence[int],
+        affine: np.ndarray | None = None,
+        *,
+        first: int | None = None,
     ) -> None:
-        """Among axes of like spacing, keep the order of `stored_axes`, slowest first."""
+        """Among axes of like spacing, keep the order of `stored_axes`, slowest first.
+
+        Args:
+            affine: Says where the axes point. Default: right, anterior and superior.
+            first: The axis that is z, whatever its spacing.
+        """
         self.shape = tuple(shape)
         self.spacing_mm = tuple(spacing_mm)
         self.order = sorted(stored_axes, key=lambda axis: -round(math.log(spacing_mm[axis]), 1))
+        self.order.sort(key=lambda axis: axis != first)
         self.steps_mm = np.take(spacing_mm, self.order)
+        self.voxel_ml = math.prod(spacing_mm) / 1000
+        self.diagonal_mm = math.hypot(*map(math.prod, zip(shape, spacing_mm, strict=True)))
+        self._affine = affine
+
+    @cached_property
+    def to_patient(self) -> np.ndarray:
+        """From steps along z, y and x to mm towards right, anterior and superior."""
+        axes = (np.eye(3) if self._affine is None else self._affine[:3, :3])[:, self.order]
+        return np.ascontiguousarray(axes / np.linalg.norm(axes, axis=0) * self.steps_mm)
+
+    @cached_property
+    def slice_axis(self) -> int:
+        """The grid's axis that is nearest to the line from the feet to the head."""
+        return self.order[int(np.abs(self.to_patient[2] / self.steps_mm).argmax())]
+
+    @property
+    def is_axial(self) -> bool:
+        """Whether z counts the axial slices."""
+        return self.order[0] == self.slice_axis
+
+    @cached_property
+    def axial(self) -> "Frame":
+        """The same grid, with z counting the axial slices."""
+        return Frame(self.shape, self.spacing_mm, self.order, self._affine, first=self.slice_axis)
 
     def lengths_mm(self, offsets: Sequence[np.ndarray]) -> np.ndarray:
         """Measure offsets along z, y and x.

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
+from nibabel.orientations import axcodes2ornt
 from numpy.typing import ArrayLike
 
 from nnunet_organbench.errors import InputError
@@ -15,8 +17,7 @@ from nnunet_organbench.io.limits import require_supported_size
 from nnunet_organbench.io.structures import name_structures
 from nnunet_organbench.metrics.runs import Layout, Runs, encode
 from nnunet_organbench.scoring.pairs import Reference
-from nnunet_organbench.scoring.rules import COLUMNS, Rules
-from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
+from nnunet_organbench.scoring.rules import RuleOptions, read_rules
 
 _SLAB_VOXELS = 1 << 22
 
@@ -27,10 +28,8 @@ def score_arrays(
     *,
     spacing_mm: Sequence[float],
     labels: LabelChoice | None = None,
-    convention: str = "deepmind",
-    tolerance: ToleranceChoice = DEFAULT_MM,
-    missed: str = "diagonal",
-    spurious: str = "zero",
+    orientation: str | None = None,
+    **options: Unpack[RuleOptions],
 ) -> pd.DataFrame:
     """Score every label of two 3-D arrays on the same grid.
 
@@ -39,10 +38,11 @@ def score_arrays(
         spacing_mm: The voxel's size along each axis of the arrays, in the same order.
         labels: A preset's name, a `dataset.json`, or a table of organ and ids. Without it,
             every id in either array is an organ, named `"1"`, `"2"` and so on.
-        convention: `deepmind`, `monai` or `medpy`: whose HD95, HD, ASSD and NSD to compute.
-        tolerance: For NSD: millimetres, a preset's name, a file, or a table of organ and mm.
-        missed: A missed organ's distances: the image's `diagonal`, or `exclude`.
-        spurious: The scores of an organ that is only predicted: `zero`, or `exclude`.
+        orientation: The side of the patient that each axis points to, such as "RAS", or "SPL"
+            for SimpleITK's array of a plain axial image. `metrics="radiotherapy"` and `crop`
+            need it.
+        **options: `convention`, `tolerance`, `missed`, `spurious`, `metrics`, `apl_tolerance`,
+            `crop`, `lesions` and `lesion_matching`, as for `evaluate`.
 
     Returns:
         One row for each organ, with the columns of `cases.csv` from `organ` on.
@@ -50,9 +50,15 @@ def score_arrays(
     Raises:
         InputError: If the arrays differ in shape or do not hold label ids.
     """
-    rules = Rules(convention, load_tolerances(tolerance), missed, spurious)
+    rules = read_rules(**options)
+    if orientation is None and (rules.radiotherapy or rules.crop):
+        raise InputError(
+            "The radiotherapy measures and crop need to know where the arrays' axes point. Give "
+            "orientation, such as 'RAS' or 'SPL'."
+        )
     label_set = None if labels is None else load_label_set(labels)
     rules.tolerances.check_names(label_set.organs if label_set else None)
+    rules = rules.for_organs(label_set.organs if label_set else None)
     truth, predicted = _volume(reference, "The reference"), _volume(prediction, "The prediction")
     if truth.shape != predicted.shape:
         raise InputError(
@@ -60,14 +66,15 @@ def score_arrays(
             "Give both on the same grid, with the axes in the same order."
         )
     spacing = _spacing(spacing_mm)
-    grid = Grid("the arrays", truth.shape, tuple(spacing), np.diag([*spacing, 1]))
+    grid = Grid("the arrays", truth.shape, tuple(spacing), _affine(spacing, orientation or "RAS"))
     drawn, found = (
         name_structures(grid, _encode(array, source), label_set, source)
         for array, source in ((truth, "The reference"), (predicted, "The prediction"))
     )
-    organs = label_set.organs if label_set else sorted({*drawn.voxels, *found.voxels}, key=int)
+    ids = {*drawn.voxels, *found.voxels, *rules.lesions}
+    organs = label_set.organs if label_set else sorted(ids, key=int)
     case = Reference(drawn, {}, rules, finds_lookalikes=False).measure(found, {})
-    return pd.DataFrame([rules.row(organ, case) for organ in organs], columns=list(COLUMNS))
+    return pd.DataFrame([rules.row(organ, case) for organ in organs], columns=rules.columns)
 
 
 def _volume(values: ArrayLike, source: str) -> np.ndarray:
@@ -93,6 +100,19 @@ def _spacing(spacing_mm: Sequence[float]) -> list[float]:
             f"spacing_mm is {spacing_mm!r}. Give three positive numbers, one for each array axis."
         )
     return spacing.tolist()
+
+
+def _affine(spacing: list[float], orientation: str) -> np.ndarray:
+    letters = "".join(map(str, orientation)).upper()
+    if sorted(letters.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
+        raise InputError(
+            f"orientation is {orientation!r}. Give the side that each array axis points to: one of "
+            "R and L, one of A and P, and one of S and I, as in 'RAS' or 'SPL'."
+        )
+    axes, signs = axcodes2ornt(letters).T
+    affine = np.diag([0.0, 0, 0, 1])
+    affine[axes.astype(int), range(3)] = signs * spacing
+    return affine
 
 
 def _encode(array: np.ndarray, source: str) -> dict[int, Runs]:

@@ -7,11 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest, read_json, write_text
 from nnunet_organbench.io.labels import LabelSet
 from nnunet_organbench.io.structures import NamedFile
-from nnunet_organbench.scoring.rules import CaseMeasurements, Measurement
+from nnunet_organbench.scoring.measurements import CaseMeasurements, Measurement
 
 # The packages whose code decides a measurement.
 _PACKAGES = ("io", "metrics", "scoring")
@@ -33,12 +35,18 @@ class CacheEntry:
             stored = read_json(self._path)[self._key]
             organs = {organ: Measurement(**fields) for organ, fields in stored["organs"].items()}
             shape, spacing_mm = tuple(stored["shape"]), tuple(stored["spacing_mm"])
-            return CaseMeasurements(shape, spacing_mm, organs, stored["unmatched"])
+            return CaseMeasurements(
+                shape, spacing_mm, organs, stored["unmatched"], stored["remarks"]
+            )
         return None
 
     def store(self, measurements: CaseMeasurements) -> None:
         """Keep the measurements, in place of any earlier ones."""
-        write_text(self._path, json.dumps({self._key: measurements}, default=vars))
+        write_text(self._path, json.dumps({self._key: measurements}, default=_plain))
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray) else vars(value)
 
 
 def _meaning(names: LabelSet | str | None) -> object:

@@ -7,15 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.structures import NamedFile, Structures, case_grid, joined
+from nnunet_organbench.metrics.catalog import OWN
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.scoring.cache import CacheEntry
+from nnunet_organbench.scoring.measurements import CaseMeasurements
 from nnunet_organbench.scoring.pairs import Reference
-from nnunet_organbench.scoring.rules import CaseMeasurements, Rules
+from nnunet_organbench.scoring.rules import Rules
 
 # For a case of which no file has a voxel.
 _NO_GRID = Grid("no file", (1, 1, 1), (1.0, 1.0, 1.0), np.eye(4))
@@ -76,6 +79,8 @@ class Cohort:
         cache: Path | None,
     ) -> dict[tuple[str, str], CaseMeasurements]:
         """Return the measurements by model and case, or raise `InputError` with every fault."""
+        if any(metric.group == OWN for metric in self._rules.metrics):
+            cache = None  # a user's function may have changed, and nothing would show it
         pairs = [pair for case in cases for pair in self._plan(case, images.get(case), cache)]
         for_each(self._score, pairs, "Checking" if self._faults else "Scoring", workers=workers)
         self._faults.raise_any()
@@ -121,6 +126,8 @@ class Cohort:
         return [
             *(self._reference.members, self._models[model].members, self._unmatched[model]),
             *(rules.convention, rules.tolerances.by_organ, rules.tolerances.default_mm),
+            *(rules.radiotherapy, rules.apl_tolerance_mm, rules.crop),
+            *(rules.lesions, rules.lesion_matching),
             *(grid.shape, grid.spacing_mm, grid.affine.tolist()),
         ]
 
@@ -144,7 +151,10 @@ class Cohort:
                 case.prepared = None
         if reference and not self._faults:
             members = self._models[model].members
-            measured = reference.measure(predicted, members, self._unmatched[model])
+            try:
+                measured = reference.measure(predicted, members, self._unmatched[model])
+            except InputError as error:
+                raise InputError(f"{model}, {case.name}, {error}") from None
             self._measured[model, case.name] = measured
             if pair.entry:
                 pair.entry.store(measured)

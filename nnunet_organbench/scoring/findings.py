@@ -8,7 +8,7 @@ from nnunet_organbench.io.cases import real_path
 from nnunet_organbench.io.labels import is_bundled_organ, organ_key
 from nnunet_organbench.io.naming.named_cases import NamedCases
 from nnunet_organbench.io.written import Written
-from nnunet_organbench.scoring.rules import CaseMeasurements
+from nnunet_organbench.scoring.measurements import CaseMeasurements
 from nnunet_organbench.wording import count, listing
 
 Measured = Mapping[str, CaseMeasurements]
@@ -34,7 +34,11 @@ def _copies(
         if predictions.files[case][0].file.path.samefile(reference.files[case][0].file.path)
     ]
     organs = [organ for case in cases.values() for organ in case.organs.values()]
-    if len(cases) > 1 and all(o.reference == o.predicted == o.overlap for o in organs):
+    equal = (
+        o.reference == o.predicted == o.overlap and o.values.get("dice_uncropped", 1) == 1
+        for o in organs
+    )
+    if len(cases) > 1 and all(equal):
         same = list(cases)
     if same:
         yield (

@@ -1,11 +1,9 @@
 """Scoring predictions on disk against their reference."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-import pandas as pd
+from typing import Unpack
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
@@ -20,9 +18,11 @@ from nnunet_organbench.scoring import remarks
 from nnunet_organbench.scoring.case_maps import CaseFiles
 from nnunet_organbench.scoring.cohort import Cohort
 from nnunet_organbench.scoring.findings import model_findings
-from nnunet_organbench.scoring.rules import COLUMNS, CaseMeasurements, Rules
+from nnunet_organbench.scoring.measurements import CaseMeasurements
+from nnunet_organbench.scoring.metric_notes import metric_findings, metric_notes
+from nnunet_organbench.scoring.rules import RuleOptions, read_rules
 from nnunet_organbench.scoring.scores import Scores
-from nnunet_organbench.scoring.tolerances import DEFAULT_MM, ToleranceChoice, load_tolerances
+from nnunet_organbench.scoring.tables import Tables
 from nnunet_organbench.wording import count, listing
 
 _ALL = 10**6  # as a limit on the length of a list
@@ -35,62 +35,64 @@ def score_folders(
     cases: CaseFile | None = None,
     labels: LabelChoice | None = None,
     reference_labels: LabelChoice | None = None,
-    convention: str = "deepmind",
-    tolerance: ToleranceChoice = DEFAULT_MM,
-    missed: str = "diagonal",
-    spurious: str = "zero",
     only_predicted: bool = False,
     images: PathLike | None = None,
     workers: int | None = None,
     folds: Sequence[int] | None = None,
+    against: str | None = None,
     cache: Path | None = None,
     before_scoring: Callable[..., None] | None = None,
+    **options: Unpack[RuleOptions],
 ) -> Scores:
     """Score each model on each case and organ. `analysis.evaluate.evaluate` describes the options.
 
     Args:
         folds: If given, the predictions are nnU-Net model folders and only these folds count.
+        against: Score against this one of the predictions, in place of the reference.
         cache: A folder in which each measurement is kept as soon as it is made.
-        before_scoring: Called with the names of the `models`, `cases` and `organs`, once known.
-            `organs` is None if they are named by id.
+        before_scoring: Called with the names of the `models`, `cases` and `organs`, once known,
+            and the records of the `metrics`. `organs` is None if they are named by id.
 
     Raises:
         InputError: With every faulty file.
     """
-    rules = Rules(convention, load_tolerances(tolerance), missed, spurious)
+    rules = read_rules(**options)
     check_workers(workers)
     inputs = _inputs(reference, predictions, cases, folds)
     chosen, gaps = _choose_cases(inputs, only_predicted)
     faults = Faults([] if only_predicted else gaps)
     truth, models = name_cases(inputs, chosen, labels, reference_labels, faults)
+    if against is not None:
+        truth = models.pop(against)
     vocabularies = [side.vocabulary for side in (truth, *models.values()) if side.vocabulary]
     rules.tolerances.check_names([o for each in vocabularies for o in each.organs] or None)
+    named = list(truth.members) or None
+    rules = rules.for_organs(named)
     if before_scoring:
-        before_scoring(models=list(models), cases=chosen, organs=list(truth.members) or None)
+        before_scoring(models=list(models), cases=chosen, organs=named, metrics=rules.metrics)
     image_files = {**inputs.images, **({} if images is None else find_images(images, chosen))}
     cohort = Cohort(truth, models, rules, faults)
     measured = cohort.measure(chosen, image_files, workers, cache)
 
-    found = {organ for case in measured.values() for organ in case.organs}
-    organs = tuple(truth.members or sorted(found, key=int))
+    organs = named or _ids_found(measured)
     if not organs:
         raise InputError(
             f"{truth.listed} and the predictions hold only background. Check the paths."
         )
+    rules.for_organs(organs)  # ids are known only now
     left_out = sorted(_expected(inputs) - set(chosen))
-    notes = list(remarks.notes(truth, models))
+    notes = [*remarks.notes(truth, models), *metric_notes(rules, measured)]
     if cohort.unstated:
         notes.append(
             f"No file of {listing(cohort.unstated, 3)} gives the size of the whole image, so a "
             "missed organ's distance is the diagonal of the box that they store. Give --images."
         )
+    findings = _findings(truth, models, chosen, left_out, measured)
+    tables = Tables(truth, models, chosen, measured, rules)
     return Scores(
-        _table(truth, models, chosen, organs, measured, rules),
+        tables.cases(organs),
         settings={
-            "convention": convention,
-            "missed": missed,
-            "spurious": spurious,
-            "tolerance": rules.tolerances.name,
+            **rules.settings,
             "organs_without_tolerance": [o for o in organs if rules.tolerances.given(o) is None],
             "labels": ", ".join(dict.fromkeys(each.name for each in vocabularies[1:])) or None,
             "reference_labels": truth.vocabulary and truth.vocabulary.name,
@@ -102,9 +104,11 @@ def score_folders(
             "images": None if images is None else str(locate(images)),
             "reading": remarks.reading_lines(truth, models),
         },
-        findings=tuple(_findings(truth, models, chosen, left_out, measured)),
+        findings=(*findings, *metric_findings(rules, measured)),
         notes=tuple(notes),
         read_case=partial(CaseFiles, truth, models, cohort.grids, image_files),
+        lesions=tables.lesions(),
+        folders={model: listed.path for model, listed in inputs.models.items()},
     )
 
 
@@ -148,24 +152,9 @@ def _choose_cases(inputs: Inputs, only_predicted: bool) -> tuple[list[str], list
     return sorted(complete if only_predicted else cases), gaps
 
 
-def _table(
-    truth: NamedCases,
-    models: Mapping[str, NamedCases],
-    cases: Sequence[str],
-    organs: Sequence[str],
-    measured: Mapping[tuple[str, str], CaseMeasurements],
-    rules: Rules,
-) -> pd.DataFrame:
-    # Where the reference labels only part of an organ, an empty mask may mean "not labelled".
-    lenient = dict.fromkeys(truth.incomplete, replace(rules, spurious="exclude"))
-    rows = [
-        {"model": model, "fold": side.listed.folds.get(case), "case": case}
-        | lenient.get(organ, rules).row(organ, measured[model, case])
-        for model, side in models.items()
-        for case in cases
-        for organ in organs
-    ]
-    return pd.DataFrame(rows, columns=["model", "fold", "case", *COLUMNS]).astype({"fold": "Int64"})
+def _ids_found(measured: Mapping[tuple[str, str], CaseMeasurements]) -> list[str]:
+    every = (each for case in measured.values() for each in case.organs.items())
+    return sorted({organ for organ, one in every if one.reference or one.predicted}, key=int)
 
 
 def _findings(

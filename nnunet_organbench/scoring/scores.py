@@ -2,13 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.scoring.own_metrics import stored_metrics
+
 Box = tuple[slice, ...]
+LESION_COLUMNS = [
+    *("model", "case", "organ", "lesion", "status", "reference_ml", "predicted_ml"),
+    *("diameter_mm", "dice", "hd95_mm", "centre_i", "centre_j", "centre_k"),
+]
 
 
 class CaseMaps(Protocol):
@@ -43,11 +51,16 @@ class Scores:
             `finest_spacing_mm` its shortest voxel edge. Tables from other tools may have no
             more than model, case, organ and one metric.
         settings: Goes into `provenance.json`: `convention`, `missed`, `spurious`, `tolerance`,
-            `organs_without_tolerance`, `labels` and `reference_labels`, where known.
+            `organs_without_tolerance`, `labels` and `reference_labels`, where known, and the
+            options of `scoring.rules.Rules.settings` that were used.
         inputs: Goes into `provenance.json`: the files and folders that were read.
         findings: Signs that the comparison is unsound, shown before any result.
         notes: Facts that a reader needs, shown with the methods.
         read_case: Loads a case's maps by its name, if they are at hand.
+        lesions: The rows of `lesions.csv`, if lesions were counted.
+        observers: The rows of `observers.csv`, if other people drew some of the cases.
+        optimistic: The models that were chosen on these very cases, and get no verdict.
+        folders: Where each model's predictions are. It is never written.
     """
 
     cases: pd.DataFrame
@@ -56,6 +69,15 @@ class Scores:
     findings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     read_case: Callable[[str], CaseMaps] | None = None
+    lesions: pd.DataFrame | None = None
+    observers: pd.DataFrame | None = None
+    optimistic: tuple[str, ...] = ()
+    folders: Mapping[str, Path] = field(default_factory=dict)
+
+    @cached_property
+    def catalog(self) -> dict[str, Metric]:
+        """The record of every metric that `cases` may hold, by its column."""
+        return METRICS | {metric.column: metric for metric in stored_metrics(self.settings)}
 
     @property
     def reading(self) -> tuple[str, ...]:

@@ -71,17 +71,26 @@ class Tolerances:
 
 def load_tolerances(choice: ToleranceChoice) -> Tolerances:
     """Read millimetres, a preset's name, a TOML or JSON file, or a table of organ and mm."""
-    if isinstance(choice, str):
-        with suppress(ValueError):
-            choice = float(choice.lower().removesuffix("mm"))
+    choice = _without_unit(choice)
     if isinstance(choice, Mapping):
         name, table = "the tolerance table", {str(organ): mm for organ, mm in choice.items()}
     elif isinstance(choice, str | Path):
         path = find_preset(choice, "evaluation/tolerances")
         name, table = str(choice), (read_json if path.suffix == ".json" else read_toml)(path)
     else:
-        mm = check_settings(_OneTolerance, choice, "the tolerance in mm").root
+        mm = millimetres(choice, "the tolerance in mm")
         return Tolerances(mm, default_mm=mm)
     by_organ = check_settings(_ToleranceTable, table, name).root
     default_mm = by_organ.pop("default", None)
     return Tolerances(name, by_organ, default_mm)
+
+
+def millimetres(choice: float | str, what: str) -> float:
+    """Read one tolerance, such as 2 or "2mm"."""
+    return check_settings(_OneTolerance, _without_unit(choice), what).root
+
+
+def _without_unit(choice: ToleranceChoice) -> ToleranceChoice:
+    with suppress(ValueError):
+        return float(choice.lower().removesuffix("mm")) if isinstance(choice, str) else choice
+    return choice

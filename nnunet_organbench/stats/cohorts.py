@@ -5,7 +5,7 @@ from itertools import combinations
 
 from nnunet_organbench.io.labels import organ_key
 from nnunet_organbench.io.sheets import name_key
-from nnunet_organbench.scoring.choices import CHOICES
+from nnunet_organbench.scoring.choices import stated_rules
 from nnunet_organbench.stats.names import match_names
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.wording import listing
@@ -31,11 +31,11 @@ def unlike_scoring(cohorts: Mapping[str, Results], name: str) -> Iterator[str]:
             continue
         ours, theirs = first.scores.settings, second.scores.settings
         intended = {*ours.get(BY_PROTOCOL, ()), *theirs.get(BY_PROTOCOL, ())}
-        for rule in CHOICES:
-            if rule in ours.keys() & theirs.keys() - intended and ours[rule] != theirs[rule]:
+        for rule, used in stated_rules(ours).items():
+            if rule not in intended and used != (other := stated_rules(theirs).get(rule, used)):
                 yield (
-                    f"{a} was scored with --{rule} {ours[rule]} and {b} with {theirs[rule]}, so "
-                    "their scores are not comparable."
+                    f"{a} was scored with --{rule.replace('_', '-')} {used} and {b} with {other}, "
+                    "so their scores are not comparable."
                 )
         mm, other_mm = first.cube.tolerances_mm, second.cube.tolerances_mm
         if organs := [

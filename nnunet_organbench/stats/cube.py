@@ -1,13 +1,13 @@
 """A table of per-case scores as arrays indexed by model, seed, case and organ."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.metrics.catalog import METRICS, NSD_SWEEP_MM, Metric
+from nnunet_organbench.metrics.catalog import CORE, METRICS, NSD_SWEEP_MM, Metric
 from nnunet_organbench.stats import missing
 from nnunet_organbench.wording import listing
 
@@ -17,7 +17,6 @@ MAX_MODELS = 100
 MAX_CASES = 100_000
 MAX_MEANS = 200_000
 MAX_CELLS = 20_000_000
-_HEADLINE = ("dice", "hd95_mm", "nsd")
 
 
 def with_overall(values: np.ndarray) -> np.ndarray:
@@ -44,12 +43,18 @@ class ScoreCube:
         folds: Shape (models, seeds, cases): the fold that held the case out, or NaN.
         in_reference: Shape (cases, organs).
         missed, spurious: Flags in the shape of `values`.
+        catalog: The record of every metric that the table may hold, by its column.
         metrics: Those with at least one score.
         headline: The metrics that are tested and that verdicts speak of.
     """
 
-    def __init__(self, table: pd.DataFrame, also_tested: Collection[str] = ()) -> None:
-        self.table = table
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        also_tested: Collection[str] = (),
+        catalog: Mapping[str, Metric] = METRICS,
+    ) -> None:
+        self.table, self.catalog = table, catalog
         (model, case, organ), names = zip(
             *(pd.factorize(table[key], sort=key == "case") for key in KEYS), strict=True
         )
@@ -69,7 +74,7 @@ class ScoreCube:
         self.in_reference = self._in_reference()
         self.metrics = [
             metric
-            for metric in METRICS.values()
+            for metric in catalog.values()
             if self.has(metric.column) and not np.isnan(self.values(metric.column)).all()
         ]
         if not self.metrics:
@@ -77,9 +82,7 @@ class ScoreCube:
                 "there is no score to analyse: every organ is absent or left out in every case. "
                 "Check the label maps and their label set."
             )
-        usual = [metric for metric in self.metrics if metric.column in _HEADLINE] or self.metrics
-        asked = [metric for metric in self.metrics if metric.column in also_tested]
-        self.headline: list[Metric] = list(dict.fromkeys([*usual, *asked]))
+        self.headline = _headline(self.metrics, also_tested)
 
     @property
     def cross_validated(self) -> bool:
@@ -120,15 +123,16 @@ class ScoreCube:
 
     def has_metric(self, column: str) -> bool:
         """Whether a metric has a score that enters a mean."""
-        return METRICS[column] in self.metrics
+        return self.catalog.get(column) in self.metrics
 
     def values(self, column: str) -> np.ndarray:
         """Return a numeric column with shape (models, seeds, cases, organs).
 
         An organ that no case's reference has gets no scores: its predictions are false positives.
+        Only the measures of lesions, which are made for such cases, keep theirs.
         """
-        array = self._column(column)
-        if column in METRICS or column in NSD_SWEEP_MM:
+        array, metric = self._column(column), self.catalog.get(column)
+        if (metric and metric.absent is None) or column in NSD_SWEEP_MM:
             array[..., ~self.in_reference.any(axis=0)] = np.nan
         return array
 
@@ -179,7 +183,7 @@ class ScoreCube:
         lacking = (self._has_status("absent", "spurious") | (volumes == 0)).any(axis=(0, 1))
         there |= (volumes > 0).any(axis=(0, 1)) & ~lacking
         scored = np.zeros_like(there)
-        for column in filter(self.has, METRICS):
+        for column in filter(self.has, self.catalog):
             scored |= ~np.isnan(self._column(column)).all(axis=(0, 1))
         # Tools give Dice 0 to a prediction of an absent organ, and no Dice to the other models.
         dice = by_case(self._column("dice"))
@@ -212,6 +216,19 @@ def check_size(models: int, seeds: int, cases: int, organs: Collection[str]) -> 
             f"an organ is named {OVERALL!r}, which is kept for the mean over organs. "
             "Rename the organ, or remove those rows if they are means."
         )
+
+
+def _headline(metrics: list[Metric], also_tested: Collection[str]) -> list[Metric]:
+    ranked = [metric for metric in metrics if metric.higher_is_better is not None]
+    if not ranked:
+        raise InputError(
+            f"the scores have only {listing(metric.column for metric in metrics)}, which have a "
+            "sign, so models cannot be ranked on them. Add a metric such as dice."
+        )
+    core = [metric for metric in ranked if metric.group == CORE]
+    usual = [metric for metric in core if metric.tested] or core
+    others = [metric for metric in ranked if metric.tested or metric.column in also_tested]
+    return list(dict.fromkeys([*usual, *others])) or ranked
 
 
 def _seed_places(table: pd.DataFrame, model: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.io.labels import organ_key
-from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.scoring.own_metrics import to_test
 from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 from nnunet_organbench.stats.names import find_metric
 
@@ -16,7 +17,9 @@ MarginChoice: TypeAlias = Mapping[str, float | str]
 Margins: TypeAlias = dict[tuple[str, str], float]
 
 
-def read_margins(given: MarginChoice | None) -> Margins:
+def read_margins(
+    given: MarginChoice | None, metrics: Collection[Metric] = METRICS.values()
+) -> Margins:
     """Read margins such as {"dice": 0.01, "dice:pancreas": 0.03}."""
     if not isinstance(given, Mapping | None):
         raise InputError(f"the margin is {given!r}. Name its metric, as in {{'dice': 0.01}}.")
@@ -24,7 +27,7 @@ def read_margins(given: MarginChoice | None) -> Margins:
     for name, size in (given or {}).items():
         with _about(f"{name}={size}"):
             metric_name, _, organ = (part.strip() for part in str(name).partition(":"))
-            metric = find_metric(metric_name)
+            metric = to_test(find_metric(metric_name, metrics))
             if any(m == metric.column and organ_key(o) == organ_key(organ) for m, o in margins):
                 raise InputError("it is given twice. Keep one.")
             margins[metric.column, organ] = _size(size, metric)
@@ -66,9 +69,10 @@ def _about(margin: str) -> Iterator[None]:
 
 
 def _size(given: float | str, metric: Metric) -> float:
+    widest = metric.highest - metric.lowest
     with suppress(ValueError):
-        if 0 < (size := float(str(given).strip().removesuffix(metric.unit))) < metric.highest:
+        if 0 < (size := float(str(given).strip().removesuffix(metric.unit))) < widest:
             return size
-    below = f" and below {metric.highest:g}" if math.isfinite(metric.highest) else ""
+    below = f" and below {widest:g}" if math.isfinite(widest) else ""
     example = f"2 for 2 {metric.unit}" if metric.unit else "0.01"
     raise InputError(f"give a number above 0{below}, such as {example}.")

@@ -4,23 +4,20 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.io.labels import organ_key
-from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.metrics.catalog import METRICS, Metric, named
 from nnunet_organbench.stats.cube import OVERALL
-from nnunet_organbench.wording import heading, listing
+from nnunet_organbench.wording import listing
 
 
 def find_metric(name: str, scored: Collection[Metric] = METRICS.values()) -> Metric:
     """Return the metric with this column, label or heading, in any letter case."""
-    for metric in METRICS.values():
-        spellings = map(str.casefold, (metric.column, metric.label, heading(metric)))
-        if str(name).strip().casefold() not in spellings:
-            continue
-        if metric not in scored:
-            raise InputError(
-                f"the scores have no {metric.label}. They have "
-                f"{listing(each.label for each in scored) or 'none'}."
-            )
+    if metric := named(name, scored):
         return metric
+    if metric := named(name, METRICS.values()):
+        raise InputError(
+            f"the scores have no {metric.label}. They have "
+            f"{listing(each.label for each in scored) or 'none'}."
+        )
     raise InputError(unknown_choice("metric", str(name), (each.column for each in scored)))
 
 

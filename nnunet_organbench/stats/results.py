@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.errors import InputError, unknown_choice
-from nnunet_organbench.scoring.scores import Scores
+from nnunet_organbench.scoring.scores import LESION_COLUMNS, Scores
 from nnunet_organbench.stats.bootstrap import Bootstrap
 from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 from nnunet_organbench.stats.design import Design, find_design
+from nnunet_organbench.stats.lesions import lesion_sizes
 from nnunet_organbench.stats.margins import Margins, margins_for
 from nnunet_organbench.stats.names import find_metric
 from nnunet_organbench.stats.pairs import MAX_ROWS, PAIR_COLUMNS, all_pairs, lists_every_pair
@@ -20,6 +21,7 @@ from nnunet_organbench.stats.soundness import soundness
 from nnunet_organbench.stats.subgroups import subgroups
 from nnunet_organbench.stats.summary import summarise
 from nnunet_organbench.stats.verdicts import verdicts
+from nnunet_organbench.stats.volumes import volume_agreement
 from nnunet_organbench.wording import count, listing, span
 
 
@@ -63,6 +65,22 @@ class Results:
         rows = self.summary[self.summary["metric"] == name]
         table = rows.pivot(index="organ", columns="model", values=column)
         return table.loc[[*self.cube.organs, OVERALL], self.ranked_models]
+
+    @property
+    def lesions(self) -> pd.DataFrame:
+        """A row for each true lesion and each false one. Empty unless lesions were counted."""
+        lesions = self.scores.lesions
+        return pd.DataFrame(columns=LESION_COLUMNS) if lesions is None else lesions
+
+    @cached_property
+    def lesion_sizes(self) -> pd.DataFrame:
+        """The lesions of all cases together, by size."""
+        return lesion_sizes(self.scores.lesions, self.cases)
+
+    @cached_property
+    def volume_agreement(self) -> pd.DataFrame:
+        """The limits of agreement of the volumes. Empty without the radiotherapy measures."""
+        return volume_agreement(self.cases)
 
     @property
     def untested(self) -> str | None:
@@ -147,7 +165,7 @@ def analyse(
     margins: Margins | None = None,
 ) -> Results:
     """Describe the scores and, where the design allows it, test them."""
-    cube = ScoreCube(scores.cases, [metric for metric, _ in margins or {}])
+    cube = ScoreCube(scores.cases, [metric for metric, _ in margins or {}], scores.catalog)
     margins = margins_for(margins or {}, cube)
     design = find_design(cube)
     bootstrap = Bootstrap(cube, design, seed)

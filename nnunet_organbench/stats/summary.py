@@ -21,6 +21,8 @@ def sign(metric: Metric) -> int:
 
 def ranks(means: np.ndarray, metric: Metric) -> np.ndarray:
     """Rank the models on the first axis from 1, the best. Tied models share the better rank."""
+    if metric.higher_is_better is None:
+        return np.full(means.shape, np.nan)
     # Rounded, so that the order of a sum cannot break a tie.
     worse = np.round(-sign(metric) * means, 12).T
     order = np.argsort(worse, axis=-1)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from nnunet_organbench.analysis.saved.part import SIZES
 from nnunet_organbench.io.sheets import column_key
-from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.metrics.catalog import METRICS, Metric
 
 _SCORE = "(similarity)?(score|coef|coeff|coefficient|index|metric)?"
 _HD = "(hd|hausdorff(distance)?|hdrfdst)"
@@ -57,12 +57,24 @@ class Meaning:
         subject: The rest of the header, which may be an organ or a model.
         scale: What turns its numbers into our unit, or None for distances in voxels.
         percent: Whether its numbers run from 0 to 100.
+        added: The record of the measure, if it is not one of the core metrics.
     """
 
     measure: str = ""
     subject: str = ""
     scale: float | None = 1.0
     percent: bool = False
+    added: Metric | None = None
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the measure runs from 0 to 1."""
+        return self.added.is_share if self.added else is_share(self.measure)
+
+    @property
+    def is_metric(self) -> bool:
+        """Whether the measure is a score, and no mere fact such as a volume."""
+        return bool(self.added) or is_share(self.measure) or is_distance(self.measure)
 
 
 _FACTS = {
@@ -109,13 +121,13 @@ def panoptica_meanings(headers: list[str]) -> dict[str, Meaning]:
 
 
 def is_distance(measure: str) -> bool:
-    """Whether a measure is one of the metrics in mm."""
-    return measure in METRICS and bool(METRICS[measure].unit)
+    """Whether a measure is one of our distances."""
+    return measure in METRICS and METRICS[measure].is_distance
 
 
 def is_share(measure: str) -> bool:
     """Whether a measure runs from 0 to 1."""
-    return measure.startswith("nsd") or (measure in METRICS and not METRICS[measure].unit)
+    return measure.startswith("nsd") or (measure in METRICS and METRICS[measure].is_share)
 
 
 def is_summary(name: str) -> bool:

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nnunet_organbench.analysis.saved.added import merged
 from nnunet_organbench.analysis.saved.empty_masks import settle_empty_masks
 from nnunet_organbench.analysis.saved.organs import ids_of
-from nnunet_organbench.analysis.saved.part import RULES, Part, each_distinct, rules_of
+from nnunet_organbench.analysis.saved.part import Part, each_distinct, rules_of
 from nnunet_organbench.analysis.saved.sources import Tables, read_parts
 from nnunet_organbench.analysis.side_tables import loosely
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.labels import LabelChoice, load_label_set, organ_key
 from nnunet_organbench.io.sheets import name_key
-from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.scoring.own_metrics import store_metrics
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.cube import KEYS
 from nnunet_organbench.wording import count, listing
@@ -28,26 +30,36 @@ _SAME: dict[str, Callable[[str], Hashable]] = {
 }
 
 
-def read_scores(tables: Tables, only_predicted: bool, labels: LabelChoice | None = None) -> Scores:
+def read_scores(
+    tables: Tables,
+    only_predicted: bool,
+    labels: LabelChoice | None = None,
+    asked: tuple[Metric, ...] = (),
+) -> Scores:
     """Read and join the scores of one cohort."""
-    parts, files, reading = read_parts(tables, None if labels is None else load_label_set(labels))
+    label_set = None if labels is None else load_label_set(labels)
+    parts, files, reading = read_parts(tables, label_set, asked)
     named = listing(dict.fromkeys(part.source for part in parts), 3)
     table = _stacked(parts)
+    _require_asked(table, asked, parts, named)
+    added = merged((metric for part in parts for metric in part.metrics), asked)
+    metrics = list(table.columns.intersection([*METRICS, *(metric.column for metric in added)]))
     findings = [finding for part in parts for finding in part.findings]
     for key, same in _SAME.items():
-        findings += _unify_spellings(table, key, same)
-    findings += _unmatched_metrics(table, parts)
-    table = _merged(table, parts, named)
+        findings += _unify_spellings(table, metrics, key, same)
+    findings += _unmatched_metrics(table, metrics, parts)
+    table = _merged(table, metrics, parts, named)
     _refuse_mixed_cohorts(table, named)
-    _refuse_lone_models(table, named)
+    _refuse_lone_models(table, metrics, named)
     table, left_out, lacking = _on_shared_cases(table, named, only_predicted)
     about_masks, notes = settle_empty_masks(table)
-    rules = {r: sorted({v for part in parts for v in rules_of(part.record)[r]}) for r in RULES}
+    used = [rules_of(part.record) for part in parts]
+    rules = {r: sorted({v for one in used for v in one.get(r, ())}) for each in used for r in each}
     findings += [*about_masks, *lacking, *_unequal_rules(rules)]
     earlier = [part.record["inputs"] for part in parts if part.record.get("inputs")]
     return Scores(
         table[[*(c for c in _FIRST if c in table), *(c for c in table if c not in _FIRST)]],
-        settings=_shared_settings(parts, left_out),
+        settings=_shared_settings(parts, left_out) | store_metrics(added),
         inputs={
             "tables": [str(path.resolve()) for path in files],
             "reading": reading,
@@ -68,11 +80,25 @@ def _stacked(parts: list[Part]) -> pd.DataFrame:
     return table
 
 
+def _require_asked(
+    table: pd.DataFrame, asked: tuple[Metric, ...], parts: list[Part], source: str
+) -> None:
+    for metric in asked:
+        if metric.column not in table or table[metric.column].isna().all():
+            others = listing(dict.fromkeys(name for part in parts for name in part.unused))
+            raise InputError(
+                f"{source} has no scores of {metric.label}. Check the name after --metric."
+                + (others and f" These columns were not used: {others}.")
+            )
+
+
 def _keys(table: pd.DataFrame) -> list[str]:
     return [*KEYS, "seed"] if "seed" in table else list(KEYS)
 
 
-def _unify_spellings(table: pd.DataFrame, key: str, same: Callable[[str], Hashable]) -> list[str]:
+def _unify_spellings(
+    table: pd.DataFrame, metrics: list[str], key: str, same: Callable[[str], Hashable]
+) -> list[str]:
     """Use each name's first spelling, unless two spellings have a score for the same thing."""
     spellings: dict[Hashable, list[str]] = {}
     for name in table[key].unique():
@@ -82,7 +108,7 @@ def _unify_spellings(table: pd.DataFrame, key: str, same: Callable[[str], Hashab
     first = {name: names[0] for names in spellings.values() for name in names}
     unified = table[_keys(table)].assign(**{key: table[key].map(first)}, spelling=table[key])
     apart = set()
-    for metric in table.columns.intersection(METRICS):
+    for metric in metrics:
         distinct = unified[table[metric].notna()].drop_duplicates()
         apart |= {*distinct.loc[distinct.duplicated(_keys(table)), key]}
     table[key] = each_distinct(table[key], lambda n: n if first[n] in apart else first[n])
@@ -99,9 +125,9 @@ def _from_parts_with(metric: str, table: pd.DataFrame, parts: list[Part]) -> np.
     return has[table.index.get_level_values(0)]
 
 
-def _unmatched_metrics(table: pd.DataFrame, parts: list[Part]) -> Iterator[str]:
+def _unmatched_metrics(table: pd.DataFrame, metrics: list[str], parts: list[Part]) -> Iterator[str]:
     """Name the cases that are in one of a model's files, and not in that of another metric."""
-    for metric in table.columns.intersection(METRICS):
+    for metric in metrics:
         if not (given := _from_parts_with(metric, table, parts)).all():
             has = table.assign(given=given).groupby(["model", "case"], sort=False)["given"].any()
             if len(gaps := has.index[~has & has.groupby("model").transform("any")]):
@@ -109,11 +135,13 @@ def _unmatched_metrics(table: pd.DataFrame, parts: list[Part]) -> Iterator[str]:
                 yield f"These cases have other metrics, but no row for {metric}: {cases}."
 
 
-def _merged(table: pd.DataFrame, parts: list[Part], source: str) -> pd.DataFrame:
+def _merged(
+    table: pd.DataFrame, metrics: list[str], parts: list[Part], source: str
+) -> pd.DataFrame:
     """Make one row of those that give different metrics for one model, case and organ."""
     keys = _keys(table)
     repeated = table[table.duplicated(keys, keep=False)]
-    for metric in repeated.columns.intersection(METRICS):
+    for metric in metrics:
         rows = repeated[_from_parts_with(metric, repeated, parts)]
         _refuse_duplicates(rows[rows.duplicated(keys, keep=False)], parts)
     runs = [key for key in keys if key != "organ"]
@@ -157,12 +185,14 @@ def _refuse_mixed_cohorts(table: pd.DataFrame, source: str) -> None:
             )
 
 
-def _refuse_lone_models(table: pd.DataFrame, source: str) -> None:
+def _refuse_lone_models(table: pd.DataFrame, metrics: list[str], source: str) -> None:
     """A model that shares no organ, or no metric, with any other is a file read wrongly."""
-    scored = table.filter(METRICS).notna().groupby(table["model"], sort=False).any()
+    scored = table[metrics].notna().groupby(table["model"], sort=False).any()
     pairs = {
         "organ": table[["model", "organ"]].drop_duplicates(),
-        "metric": scored.reset_index().melt("model", var_name="metric").query("value"),
+        "metric": scored.reset_index()
+        .melt("model", var_name="metric", value_name="_is")
+        .query("_is"),
     }
     fixes = {
         "organ": "Use the same names for the organs. --labels names those that are given by id.",
@@ -215,7 +245,7 @@ def _unequal_rules(rules: dict[str, list[str]]) -> Iterator[str]:
     for rule, used in rules.items():
         if len(used) > 1:
             yield (
-                f"The tables were scored with different settings of --{rule} ({listing(used)}), "
+                f"The tables were scored with different settings of --{rule.replace('_', '-')} ({listing(used)}), "
                 "so their scores are not comparable."
             )
 

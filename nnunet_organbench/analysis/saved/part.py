@@ -1,12 +1,14 @@
 """What one file, or one sheet of it, adds to a cohort."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-RULES = ("convention", "missed", "spurious")
+from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.scoring.choices import stated_rules
+
 STATUSES = ("found", "missed", "spurious", "absent")
 # The sizes of the two masks, in any unit. They tell the status, and are then dropped.
 SIZES = ("reference_size", "predicted_size")
@@ -23,6 +25,8 @@ class Part:
         place: If the table names no model, the parts of its path that may.
         doubt: Why it can be read in two ways, if no other file shows which is right.
         record: The `settings` and `inputs` of the run that made the scores.
+        metrics: Those that the user added to that run.
+        unused: The columns that were not read.
     """
 
     source: str
@@ -33,6 +37,8 @@ class Part:
     findings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     record: Mapping[str, Any] = field(default_factory=dict)
+    metrics: Sequence[Metric] = ()
+    unused: Sequence[str] = ()
 
 
 def each_distinct(names: pd.Series, change: Callable[[str], Any]) -> pd.Series:
@@ -43,8 +49,6 @@ def each_distinct(names: pd.Series, change: Callable[[str], Any]) -> pd.Series:
 
 def rules_of(record: Mapping[str, Any]) -> dict[str, list[str]]:
     """Return every rule that a run's scores were made under, even if its tables differed."""
-    settings, earlier = record.get("settings", {}), record.get("inputs", {}).get("rules", {})
-    return {
-        rule: sorted({*earlier.get(rule, ()), *([settings[rule]] if rule in settings else ())})
-        for rule in RULES
-    }
+    stated = stated_rules(record.get("settings", {}))
+    rules = {rule: [*used] for rule, used in record.get("inputs", {}).get("rules", {}).items()}
+    return rules | {rule: sorted({*rules.get(rule, ()), used}) for rule, used in stated.items()}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,10 @@ _BETWEEN = " _-."
 class Place:
     """A file's folders, its name and its sheet's name. Each fact that is taken leaves the rest."""
 
-    def __init__(self, path: Path | None, sheet: str = "") -> None:
+    def __init__(
+        self, path: Path | None, sheet: str = "", read: Callable[[str], Meaning] = meaning
+    ) -> None:
+        self._read = read
         whole = Path(os.path.abspath(path or ""))  # noqa: PTH100 (a link keeps its own name)
         self._folders = list(whole.parent.parts) if path else []
         self._names = [whole.stem, sheet] if path else []
@@ -29,9 +33,9 @@ class Place:
     def metric(self) -> Meaning | None:
         """Return the one metric that the sheet, the file or its folder is named after."""
         for name in reversed(self._names):
-            if (found := meaning(name)).measure:
-                return None if meaning(found.subject).measure else replace(found, subject="")
-        found = meaning(self._folders[-1] if self._folders else "")
+            if (found := self._read(name)).measure:
+                return None if self._read(found.subject).measure else replace(found, subject="")
+        found = self._read(self._folders[-1] if self._folders else "")
         return (
             replace(found, subject="") if found.measure and not _particular(found.subject) else None
         )
@@ -39,10 +43,10 @@ class Place:
     def drop_metric(self, measure: str) -> None:
         """Take the only metric of a table out of its names, so that dice.csv is no model."""
         for place, name in enumerate(self._names):
-            found = meaning(name)
+            found = self._read(name)
             if found.measure and measure.startswith(found.measure) and "loss" not in name.lower():
                 self._names[place] = found.subject
-        if self._folders and (found := meaning(self._folders[-1])).measure == measure:
+        if self._folders and (found := self._read(self._folders[-1])).measure == measure:
             self._folders[-1] = _particular(found.subject) and self._folders[-1]
 
     def take_organ(self) -> str:

@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from nnunet_organbench.analysis.saved.added import Headers
 from nnunet_organbench.analysis.saved.headers import (
     Meaning,
     is_derived,
-    is_distance,
-    is_share,
     meaning,
     panoptica_meanings,
 )
@@ -27,7 +26,7 @@ from nnunet_organbench.io.sheets import (
     name_columns,
     read_below,
 )
-from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.metrics.catalog import CORE, group
 from nnunet_organbench.wording import listing
 
 KEY_COLUMNS = {
@@ -42,6 +41,7 @@ KEY_COLUMNS = {
     "status": (),
     "metric": ("metric_name", "measure"),
 }
+CORE_COLUMNS = listing(metric.column for metric in group(CORE))
 _NUMBER = re.compile(r"[\d.,]+")
 _FILLER = re.compile(r"val|validation|test|eval|score|value|3d|per.case")
 _VALUE = ("value", "score", "metricvalue", "result")
@@ -104,8 +104,9 @@ def _fit(row: list[str]) -> int:
     return 2 if scored else int(len(row) > 1 and all(row[1:]) and not row[0])
 
 
-def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
+def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None, read: Headers) -> Shape:
     """Tell which columns hold which scores."""
+    read = replace(read, has_organs="organ" in sheet.cells)
     others = [column for column in sheet.cells if column not in KEY_COLUMNS]
     across = next((key for key in ("organ", "model") if key not in sheet.cells), "")
     words = []
@@ -117,10 +118,10 @@ def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
         raise MissingTable(
             f"{sheet.source} has panoptica's scores of instances only. Run it with global_metrics."
         )
-    blocks, unused = _metric_rows(sheet, others, across, labels)
+    blocks, unused = _metric_rows(sheet, others, across, labels, read)
     if blocks:
         words.append("a row for each metric")
-    elif columns := _metric_columns({column: meaning(column) for column in others}, across, labels):
+    elif columns := _metric_columns({column: read(column) for column in others}, across, labels):
         blocks = [Block(sheet, columns)]
     elif (metric := not unused and place.metric()) and (
         columns := _plain_columns(sheet, others, across, metric)
@@ -130,8 +131,9 @@ def find_shape(sheet: Sheet, place: Place, labels: LabelSet | None) -> Shape:
     else:
         raise MissingTable(
             f"{sheet.source} has no metric: it names {listing(unused or sheet.cells)}. "
-            f"Name a column one of {listing(METRICS)}. If each column is an organ, add a column "
-            "'metric', or name the file after the metric, as in dice.csv or dice_percent.csv."
+            f"Name a column one of {CORE_COLUMNS}, or use --metric NAME:higher for another. If "
+            "each column is an organ, add a column 'metric', or name the file after the metric, "
+            "as in dice.csv or dice_percent.csv."
         )
     used = {column: each for block in blocks for column, each in block.columns.items()}
     unused += [
@@ -156,7 +158,7 @@ def _metric_columns(
     meanings: Mapping[str, Meaning], across: str, labels: LabelSet | None
 ) -> dict[str, Meaning]:
     """Choose between columns such as "Dice" and columns such as "Dice_liver"."""
-    subjects = {each.subject.lower() for each in meanings.values() if _is_metric(each.measure)}
+    subjects = {each.subject.lower() for each in meanings.values() if each.is_metric}
     if len(subjects) == 1 and _FILLER.fullmatch(min(subjects)):  # val_dice and val_hd95
         meanings = {column: replace(each, subject="") for column, each in meanings.items()}
     plain = {column: each for column, each in meanings.items() if each.measure and not each.subject}
@@ -165,7 +167,7 @@ def _metric_columns(
         for column, each in meanings.items()
         if across and each.measure and each.subject and not is_derived(each.subject)
     }
-    first = next((each.measure for each in plain.values() if _is_metric(each.measure)), None)
+    first = next((each.measure for each in plain.values() if each.is_metric), None)
     alike = [each.subject for each in about.values() if each.measure == first]
     if first and not (across == "organ" and (alike[1:] or any(is_organ(s, labels) for s in alike))):
         return plain
@@ -186,6 +188,7 @@ def _plain_columns(
             measure=metric.measure,
             scale=metric.scale if each.scale == 1 else each.scale,
             percent=metric.percent or each.percent,
+            added=metric.added,
         )
         for column, each in own.items()
         if values or (each.subject and not is_derived(each.subject) and _has_numbers(sheet, column))
@@ -193,13 +196,13 @@ def _plain_columns(
 
 
 def _metric_rows(
-    sheet: Sheet, others: list[str], across: str, labels: LabelSet | None
+    sheet: Sheet, others: list[str], across: str, labels: LabelSet | None, read: Headers
 ) -> tuple[list[Block], list[str]]:
     """Split a sheet by its column of metrics. Return those that we do not know as well."""
     if "metric" not in sheet.cells:
         return [], []
     names = sheet.names("metric")
-    meanings = {name: meaning(name) for name in names.unique()}
+    meanings = {name: read(name) for name in names.unique()}
     # With a column of values, a metric may name the organ too, as Dice_liver does.
     known = _metric_columns(meanings, across if _value_columns(others) else "", labels)
     parts = {name: sheet.only(names == name) for name in known}
@@ -212,10 +215,6 @@ def _metric_rows(
 
 def _value_columns(columns: list[str]) -> list[str]:
     return [column for column in columns if column_key(meaning(column).subject) in _VALUE]
-
-
-def _is_metric(measure: str) -> bool:
-    return is_share(measure) or is_distance(measure)
 
 
 def _has_numbers(sheet: Sheet, column: str) -> bool:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from nnunet_organbench.analysis.folder import read_provenance, record_of
-from nnunet_organbench.analysis.saved.headers import meaning
+from nnunet_organbench.analysis.saved.added import Headers, merged
 from nnunet_organbench.analysis.saved.models import give_name, name_after_paths
 from nnunet_organbench.analysis.saved.part import Part, rules_of
 from nnunet_organbench.analysis.saved.summaries import read_summary
@@ -19,7 +19,9 @@ from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.labels import LabelSet
 from nnunet_organbench.io.nnunet import ensembles_in
 from nnunet_organbench.io.pages import WORKBOOKS
+from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.progress import progress
+from nnunet_organbench.scoring.own_metrics import stored_metrics
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.wording import listing
 
@@ -30,16 +32,18 @@ _File: TypeAlias = Path | pd.DataFrame | Results
 _SUMMARIES = ("summary.json", "validation/summary.json", "validation_raw/summary.json")
 
 
-def read_parts(tables: Tables, labels: LabelSet | None) -> tuple[list[Part], list[Path], list[str]]:
+def read_parts(
+    tables: Tables, labels: LabelSet | None, asked: tuple[Metric, ...]
+) -> tuple[list[Part], list[Path], list[str]]:
     """Return the parts, each with its model's name, the files read, and how they were read."""
     notes: list[str] = []
-    files = [(name, file) for name, each in _named(tables) for file in _expand(each, notes)]
+    files = [(name, file) for name, each in _named(tables) for file in _expand(each, asked, notes)]
     if not files:
         raise InputError("no scores were given. Name at least one table.")
     parts = []
     with progress("Reading the scores", len(files)) as advance:
         for name, file in files:
-            own = _read(file, labels)
+            own = _read(file, labels, asked)
             if name:
                 give_name(own, name)
             parts += own
@@ -62,7 +66,7 @@ def _named(tables: Tables, name: str = "") -> Iterator[tuple[str, Source]]:
         raise InputError(f"{tables!r} is no table of scores. Give a path or a data frame.")
 
 
-def _expand(source: Source, notes: list[str]) -> list[_File]:
+def _expand(source: Source, asked: tuple[Metric, ...], notes: list[str]) -> list[_File]:
     if isinstance(source, pd.DataFrame | Results):
         return [source]
     path = user_path(source)
@@ -86,7 +90,7 @@ def _expand(source: Source, notes: list[str]) -> list[_File]:
         each
         for each in path.iterdir()
         if each.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
-        and meaning(each.stem).measure
+        and Headers(asked)(each.stem).measure
         and not re.match(r"[.~]|.*_summary$", each.stem)  # hidden, Excel's lock, or MONAI's means
     )
     if not found and ensembles_in(path) != []:
@@ -102,9 +106,9 @@ def _summaries(folders: list[Path]) -> list[Path]:
     return [files[0] for files in found if files]
 
 
-def _read(file: _File, labels: LabelSet | None) -> list[Part]:
+def _read(file: _File, labels: LabelSet | None, asked: tuple[Metric, ...]) -> list[Part]:
     if isinstance(file, pd.DataFrame):
-        return read_score_tables(file, labels)
+        return read_score_tables(file, labels, asked)
     if isinstance(file, Results):
         scores, intact = file.scores, True
         record = {key: getattr(scores, key) for key in ("settings", "inputs", "findings", "notes")}
@@ -112,8 +116,11 @@ def _read(file: _File, labels: LabelSet | None) -> list[Part]:
         return [read_summary(file, labels)]
     else:
         record, intact = record_of(file)
-    parts = read_score_tables(file if isinstance(file, Path) else file.cases, labels, ours=intact)
+    stored = stored_metrics(record.get("settings", {}))
+    source = file if isinstance(file, Path) else file.cases
+    parts = read_score_tables(source, labels, merged(stored, asked), ours=intact)
     first = parts[0]
+    first.metrics = stored
     first.findings[:0], first.notes[:0] = record.get("findings", ()), record.get("notes", ())
     if intact:
         first.record = record

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from nnunet_organbench.analysis.saved.added import Headers
 from nnunet_organbench.analysis.saved.headers import LESSER_SUMMARY, is_summary
 from nnunet_organbench.analysis.saved.organs import drop_background, is_organ, name_organs
 from nnunet_organbench.analysis.saved.origins import trace, trained_on_its_cases
 from nnunet_organbench.analysis.saved.part import STATUSES, Part, each_distinct
 from nnunet_organbench.analysis.saved.places import Place
 from nnunet_organbench.analysis.saved.shapes import (
+    CORE_COLUMNS,
     Shape,
     find_shape,
     read_score_sheet,
@@ -23,7 +25,7 @@ from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.io.cells import is_empty
 from nnunet_organbench.io.labels import LabelSet, is_known_organ
 from nnunet_organbench.io.sheets import MissingTable, Sheet, column_key, read_pages
-from nnunet_organbench.metrics.catalog import METRICS, NSD_SWEEP_MM
+from nnunet_organbench.metrics.catalog import METRICS, NSD_SWEEP_MM, Metric
 from nnunet_organbench.wording import listing
 
 ONE_ORGAN = "foreground"
@@ -33,17 +35,21 @@ _PANOPTICA_INSTANCE = re.compile(r".+-.+_inst_\d+")
 
 
 def read_score_tables(
-    source: Path | pd.DataFrame, labels: LabelSet | None, *, ours: bool = False
+    source: Path | pd.DataFrame,
+    labels: LabelSet | None,
+    asked: tuple[Metric, ...] = (),
+    *,
+    ours: bool = False,
 ) -> list[Part]:
     """Read each sheet that holds scores. In a table that is `ours`, every name is what it says."""
-    found, faults, skipped = [], [], []
+    found, faults, skipped, read = [], [], [], Headers(asked)
     for page in read_pages(source):
-        place = Place(source if isinstance(source, Path) else None, page.title)
+        place = Place(source if isinstance(source, Path) else None, page.title, read)
         try:
             sheet, notes = read_score_sheet(page), list[str]()
             if not ours:
                 sheet, notes = _without_summaries(sheet)
-            found.append((sheet, find_shape(sheet, place, labels), place, notes))
+            found.append((sheet, find_shape(sheet, place, labels, read), place, notes))
         except MissingTable as fault:
             faults.append(fault)
             skipped += [page.title] if page.top[","] else []
@@ -92,9 +98,11 @@ def _parts(
     sheet: Sheet, shape: Shape, place: Place, labels: LabelSet | None, several: bool
 ) -> Iterator[Part]:
     keys, words = _keys(sheet), list(shape.words)
-    measures = {each.measure for block in shape.blocks for each in block.columns.values()}
-    if len(metrics := measures.intersection(METRICS) or measures) == 1:
-        place.drop_metric(*metrics)
+    meanings = [each for block in shape.blocks for each in block.columns.values()]
+    measures = {each.measure for each in meanings}
+    metrics = {each.measure for each in meanings if each.added or each.measure in METRICS}
+    if len(metrics or measures) == 1:
+        place.drop_metric(*(metrics or measures))
     if "organ" not in keys and shape.across != "organ":
         only = next(iter(labels.organs)) if labels and len(labels.organs) == 1 else ONE_ORGAN
         keys["organ"] = organ = place.take_organ() or only
@@ -114,13 +122,15 @@ def _parts(
         f"{sheet.source}: the columns {listing(shape.unsure, 4)} may be organs or models. If they "
         "are organs, name the model, as NAME=PATH. If they are models, add a column 'organ'."
     )
-    tolerances = sorted(each for each in measures if each.startswith("nsd_"))
+    tolerances = sorted(
+        each for each in measures if each.startswith("nsd_") and each not in metrics
+    )
     lone = "nsd" not in measures and len(tolerances) == 1
     spare = [] if lone else [each for each in tolerances if each not in NSD_SWEEP_MM]
-    if not lone and not measures.intersection(METRICS):
+    if not lone and not metrics:
         raise InputError(
             f"{sheet.source} has only {listing(sorted(measures))}. Name one column after a metric "
-            f"to compare on: {listing(METRICS)}."
+            f"to compare on: {CORE_COLUMNS}."
         )
     unused = listing(dict.fromkeys([*shape.unused, *spare]), 30)
     for block in shape.blocks:
@@ -136,6 +146,7 @@ def _parts(
             place=place.model(with_sheet=several) if unnamed else (),
             doubt=doubt or "",
             findings=list(findings),
+            unused=shape.unused,
             notes=[f"These columns of the scores were not used: {unused}."] if unused else [],
         )
 
