@@ -8,8 +8,9 @@ from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.discovery.case_file import CaseFile
 from nnunet_organbench.io.discovery.paths import Predictions
 from nnunet_organbench.io.labels import LabelChoice
+from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.report.plots import PlottableResults
-from nnunet_organbench.scoring.folders import score_folders
+from nnunet_organbench.scoring.observers import Observers, score_with_observers
 from nnunet_organbench.scoring.rules import RuleOptions
 
 CACHE = ".scores"
@@ -22,6 +23,7 @@ def evaluate(
     *,
     cases: CaseFile | None = None,
     images: PathLike | None = None,
+    observers: Observers | None = None,
     labels: LabelChoice | None = None,
     reference_labels: LabelChoice | None = None,
     only_predicted: bool = False,
@@ -31,7 +33,8 @@ def evaluate(
     """Score one or more models organ by organ, as `organbench-evaluate` does.
 
     Args:
-        reference: A folder of label maps, or of one folder of masks for each case.
+        reference: A folder of label maps, of one folder of masks for each case, or of DICOM
+            RTSTRUCT or SEG files.
         predictions: One path, several, or a table of model name and path. Each is like the
             reference, or an nnU-Net fold or model folder.
         out: Where to write the tables and the report. A later run with the same folder scores
@@ -39,7 +42,9 @@ def evaluate(
         cases: In place of `reference` and `predictions`, a CSV file or data frame with the columns
             case, source and path, and organ for masks. A source is `reference`, `image` or a
             model's name.
-        images: A folder of the cases' images, for the report's overlays.
+        images: A folder of the cases' images, for the report's overlays. RTSTRUCT files need
+            them, unless they lie together.
+        observers: Other people's contours of some or all cases, as a table of name and path.
         labels: A preset's name, a `dataset.json`, or a table of organ and ids. Default: the
             files' own names or `dataset.json`; without those, organs are named by id.
         reference_labels: The reference's label set where it differs. Organs are matched by name.
@@ -49,8 +54,8 @@ def evaluate(
 
     Options for the scoring:
         convention: `deepmind` (default), `monai` or `medpy`: whose HD95, HD, ASSD and NSD.
-        tolerance: For NSD: millimetres (default: 1), a preset's name, a file, or a table of organ
-            and mm.
+        tolerance: For NSD: millimetres (default: 1), a preset's name, `observers`, a file, or a
+            table of organ and mm.
         missed: A missed organ's distances: the image's `diagonal` (default), or `exclude`.
         spurious: The scores of an organ that is only predicted: `zero` (default), or `exclude`.
         metrics: One or more of: `radiotherapy`; a metric from `custom_metric`; the name of one of
@@ -64,6 +69,8 @@ def evaluate(
         reference_model: The published test's reference. Default: each metric's leader.
         margin: The largest gap to the leader that does not matter, as
             `{"dice": 0.01, "dice:pancreas": 0.03, "hd95": 2}`.
+        limits: A TOML file, a preset or a table of limits by organ and metric.
+        ratings: Clinicians' ratings and editing times by model, case and organ.
         report: Whether to make `report.html`, `figures/` and `tables/`. Default: True.
         case_table: A CSV file with a column of cases and columns of subgroups.
         costs: A CSV file or data frame of each model's parameters, gflops and the like.
@@ -76,9 +83,10 @@ def evaluate(
         InputError: With every faulty file, or the faulty option.
     """
     rules = {name: options.pop(name) for name in RuleOptions.__annotations__ if name in options}
-    scores = score_folders(
+    scores = score_with_observers(
         reference,
         predictions,
+        observers,
         cases=cases,
         images=images,
         labels=labels,
@@ -86,6 +94,7 @@ def evaluate(
         only_predicted=only_predicted,
         workers=workers,
         cache=None if out is None else user_path(out) / CACHE,
+        key=Key(out),
         before_scoring=partial(check_options, out, **options),
         **rules,
     )

@@ -1,9 +1,10 @@
 """Score label maps organ by organ: Dice, HD95, NSD and more, with tests and a report.
 
 REFERENCE is a folder of label maps (NIfTI, NRRD or MetaImage), a folder with one folder for each
-case, or one file. PREDICTIONS is the same, as nnU-Net, MONAI, TotalSegmentator, 3D Slicer or
-ITK-SNAP saved it, or an nnU-Net fold or model folder. For any other layout, list the files with
---cases. Running again with the same -o scores only what is new or changed.
+case, a folder of DICOM RTSTRUCT or SEG files in any nesting, or one file. PREDICTIONS is the same,
+as nnU-Net, MONAI, TotalSegmentator, 3D Slicer or ITK-SNAP saved it, or an nnU-Net fold or model
+folder. For any other layout, list the files with --cases. Running again with the same -o scores
+only what is new or changed.
 """
 
 import argparse
@@ -48,7 +49,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in place of REFERENCE and PREDICTIONS: a row for each file, with its case, its "
         "source (reference, image or a model's name), its path and, for a mask, its organ",
     )
-    add("--images", metavar="FOLDER", help="the cases' CT volumes, for the report's overlays")
+    add(
+        "--images",
+        metavar="FOLDER",
+        help="the cases' images, for the report's overlays; RTSTRUCT files need them, unless they "
+        "lie together",
+    )
+    add(
+        "--observers",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=FOLDER",
+        help="other people's contours of some or all cases; the report shows each model against "
+        "their spread",
+    )
     add(
         "--labels",
         metavar="SET",
@@ -86,7 +101,8 @@ def _add_rule_arguments(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         default="1",
         metavar="MM",
-        help="for NSD: millimetres, flare22, or a TOML file of organ = mm (default: %(default)s)",
+        help="for NSD: millimetres, flare22, observers, or a TOML file of organ = mm "
+        "(default: %(default)s)",
     )
     add = parser.add_argument_group("more measures").add_argument
     add_list = partial(add, nargs="+", action="extend")
@@ -130,6 +146,7 @@ def run(args: argparse.Namespace) -> None:
         args.reference,
         [*map(split_name, args.predictions)],
         args.out,
+        observers=[*map(split_name, args.observers)],
         **{name: getattr(args, name) for name in (*_INPUTS, *RuleOptions.__annotations__)},
         **result_options(args),
     )

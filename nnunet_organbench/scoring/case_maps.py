@@ -8,7 +8,7 @@ from nibabel.orientations import apply_orientation, io_orientation
 
 from nnunet_organbench.io.grids import Grid, undone
 from nnunet_organbench.io.naming.named_cases import NamedCases
-from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.readers.formats import Image, open_volume
 from nnunet_organbench.io.readers.maps import read_values
 from nnunet_organbench.io.structures import joined
 from nnunet_organbench.metrics.masks import paint
@@ -24,7 +24,7 @@ class CaseFiles:
         reference: NamedCases,
         models: Mapping[str, NamedCases],
         grids: Mapping[str, Grid],
-        images: Mapping[str, Path],
+        images: Mapping[str, Image],
         case: str,
     ) -> None:
         self._reference, self._models = reference, models

@@ -11,7 +11,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.naming.named_cases import NamedCases
-from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.readers.formats import Image, open_volume
 from nnunet_organbench.io.structures import NamedFile, Structures, case_grid, joined
 from nnunet_organbench.metrics.catalog import OWN
 from nnunet_organbench.processes import for_each
@@ -74,7 +74,7 @@ class Cohort:
     def measure(
         self,
         cases: Sequence[str],
-        images: Mapping[str, Path],
+        images: Mapping[str, Image],
         workers: int | None,
         cache: Path | None,
     ) -> dict[tuple[str, str], CaseMeasurements]:
@@ -86,7 +86,7 @@ class Cohort:
         self._faults.raise_any()
         return self._measured
 
-    def _plan(self, name: str, image: Path | None, cache: Path | None) -> list[_Pair]:
+    def _plan(self, name: str, image: Image | None, cache: Path | None) -> list[_Pair]:
         """Check a case's grids, and take what the cache has for it."""
         truth = self._reference.files.get(name, ())
         case = _Case(name, self._grid(name, image))
@@ -106,7 +106,7 @@ class Cohort:
         case.waiting = len(pairs)
         return pairs
 
-    def _grid(self, case: str, image: Path | None) -> Grid:
+    def _grid(self, case: str, image: Image | None) -> Grid:
         sides = (self._reference, *self._models.values())
         files = [each.file for side in sides for each in side.files.get(case, ())]
         of_image = None

@@ -8,18 +8,22 @@ from typing import Unpack
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike
 from nnunet_organbench.io.cases import Inputs, locate
-from nnunet_organbench.io.discovery.case_file import CaseFile, read_case_file
-from nnunet_organbench.io.discovery.paths import Predictions, discover, find_images
+from nnunet_organbench.io.discovery.case_file import CaseFile
+from nnunet_organbench.io.discovery.inputs import find_inputs
+from nnunet_organbench.io.discovery.paths import Predictions
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.labels import LabelChoice
 from nnunet_organbench.io.naming.named_cases import NamedCases, name_cases
+from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.processes import check_workers
 from nnunet_organbench.scoring import remarks
 from nnunet_organbench.scoring.case_maps import CaseFiles
 from nnunet_organbench.scoring.cohort import Cohort
+from nnunet_organbench.scoring.contour_findings import contour_findings
 from nnunet_organbench.scoring.findings import model_findings
 from nnunet_organbench.scoring.measurements import CaseMeasurements
 from nnunet_organbench.scoring.metric_notes import metric_findings, metric_notes
+from nnunet_organbench.scoring.private import private
 from nnunet_organbench.scoring.rules import RuleOptions, read_rules
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.scoring.tables import Tables
@@ -28,6 +32,7 @@ from nnunet_organbench.wording import count, listing
 _ALL = 10**6  # as a limit on the length of a list
 
 
+@private
 def score_folders(
     reference: PathLike | None = None,
     predictions: Predictions | None = None,
@@ -41,6 +46,7 @@ def score_folders(
     folds: Sequence[int] | None = None,
     against: str | None = None,
     cache: Path | None = None,
+    key: Key | None = None,
     before_scoring: Callable[..., None] | None = None,
     **options: Unpack[RuleOptions],
 ) -> Scores:
@@ -50,6 +56,7 @@ def score_folders(
         folds: If given, the predictions are nnU-Net model folders and only these folds count.
         against: Score against this one of the predictions, in place of the reference.
         cache: A folder in which each measurement is kept as soon as it is made.
+        key: Gets the real names, if any input is DICOM.
         before_scoring: Called with the names of the `models`, `cases` and `organs`, once known,
             and the records of the `metrics`. `organs` is None if they are named by id.
 
@@ -58,19 +65,20 @@ def score_folders(
     """
     rules = read_rules(**options)
     check_workers(workers)
-    inputs = _inputs(reference, predictions, cases, folds)
+    inputs = find_inputs(reference, predictions, cases, folds, images, key)
     chosen, gaps = _choose_cases(inputs, only_predicted)
     faults = Faults([] if only_predicted else gaps)
     truth, models = name_cases(inputs, chosen, labels, reference_labels, faults)
+    vocabularies = [side.vocabulary for side in (truth, *models.values()) if side.vocabulary]
+    known = [organ for each in vocabularies for organ in each.organs]
+    rules.tolerances.check_names(known or None)
     if against is not None:
         truth = models.pop(against)
-    vocabularies = [side.vocabulary for side in (truth, *models.values()) if side.vocabulary]
-    rules.tolerances.check_names([o for each in vocabularies for o in each.organs] or None)
     named = list(truth.members) or None
-    rules = rules.for_organs(named)
+    rules = rules.for_organs(named, unscored=known)
     if before_scoring:
         before_scoring(models=list(models), cases=chosen, organs=named, metrics=rules.metrics)
-    image_files = {**inputs.images, **({} if images is None else find_images(images, chosen))}
+    image_files = inputs.images_of(chosen)
     cohort = Cohort(truth, models, rules, faults)
     measured = cohort.measure(chosen, image_files, workers, cache)
 
@@ -110,19 +118,6 @@ def score_folders(
         lesions=tables.lesions(),
         folders={model: listed.path for model, listed in inputs.models.items()},
     )
-
-
-def _inputs(
-    reference: PathLike | None,
-    predictions: Predictions | None,
-    cases: CaseFile | None,
-    folds: Sequence[int] | None,
-) -> Inputs:
-    if cases is None and reference is not None:
-        return discover(reference, predictions or (), folds)
-    if cases is not None and reference is None and not predictions:
-        return read_case_file(cases)
-    raise InputError("Give either the reference and the predictions, or --cases with their list.")
 
 
 def _expected(inputs: Inputs) -> set[str]:
@@ -169,6 +164,7 @@ def _findings(
         yield from (f"In {name}, {finding}" for finding in side.findings)
     for model, side in models.items():
         yield from model_findings(model, truth, side, {c: measured[model, c] for c in cases})
+    yield from contour_findings(models, cases, measured)
     if left_out:
         yield (
             f"Only the {count(len(cases), 'case')} that every model predicted were scored. "

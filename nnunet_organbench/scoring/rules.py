@@ -101,12 +101,15 @@ class Rules:
         own = (m for m in self.metrics if m.group not in only or organ in only[m.group])
         return [*own, *catalog.NSD_SWEEP]
 
-    def for_organs(self, organs: Collection[str] | None) -> "Rules":
-        """Spell the chosen organs as these are spelled. None means organs named by id."""
+    def for_organs(self, organs: Collection[str] | None, unscored: Collection[str] = ()) -> "Rules":
+        """Spell the chosen organs as these are spelled. None means organs named by id.
+
+        A choice that is among the `unscored` structures is no slip, and is passed over.
+        """
         return replace(
             self,
-            crop=_find_organs(self.crop, organs, "--crop"),
-            lesions=_find_organs(self.lesions, organs, "--lesions"),
+            crop=_find_organs(self.crop, organs, unscored, "--crop"),
+            lesions=_find_organs(self.lesions, organs, unscored, "--lesions"),
         )
 
     def row(self, organ: str, case: CaseMeasurements) -> dict[str, Any]:
@@ -193,7 +196,7 @@ def _find_metric(given: object) -> Metric:
 
 
 def _find_organs(
-    names: Collection[str], organs: Collection[str] | None, option: str
+    names: Collection[str], organs: Collection[str] | None, unscored: Collection[str], option: str
 ) -> tuple[str, ...]:
     found: list[str] = []
     for name in names:
@@ -206,6 +209,6 @@ def _find_organs(
             found.append(name)
         elif alike := [organ for organ in organs if organ_key(organ) == organ_key(name)]:
             found += alike
-        else:
+        elif organ_key(name) not in map(organ_key, unscored):
             raise InputError(f"{option}: {unknown_choice('organ', name, organs)}")
     return tuple(dict.fromkeys(found))

@@ -245,8 +245,8 @@ def _unequal_rules(rules: dict[str, list[str]]) -> Iterator[str]:
     for rule, used in rules.items():
         if len(used) > 1:
             yield (
-                f"The tables were scored with different settings of --{rule.replace('_', '-')} ({listing(used)}), "
-                "so their scores are not comparable."
+                f"The tables were scored with different settings of --{rule.replace('_', '-')} "
+                f"({listing(used)}), so their scores are not comparable."
             )
 
 
