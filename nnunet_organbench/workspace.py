@@ -7,8 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, get_args
 
-from packaging.version import Version
-
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.wording import listing
 
@@ -34,6 +32,8 @@ def require_folders(kinds: Sequence[Folder] = get_args(Folder), otherwise: str =
 
 def require_supported_nnunet() -> None:
     """Name an nnU-Net that cannot find our trainers: forks install under the same name."""
+    from packaging.version import Version  # the light install lacks it
+
     found = version("nnunetv2")
     if Version(found) < Version("2.8"):
         raise InputError(

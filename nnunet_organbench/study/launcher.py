@@ -32,6 +32,13 @@ _OUTCOMES = {
 }
 
 
+def step_environment(cores: int, variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment of a process that has so many cores."""
+    limits = {"nnUNet_def_n_proc": str(min(8, cores)), "OMP_NUM_THREADS": str(cores)}
+    ours = {CORES_VARIABLE: str(cores), "PYTHONUNBUFFERED": "1"}
+    return {**limits, **os.environ, **variables, **ours}
+
+
 class Launcher:
     """Several threads may call `run` at once; `stop` is safe in a signal handler."""
 
@@ -43,8 +50,6 @@ class Launcher:
         """Run one step to its end, with its output added to its log."""
         if self.stopping.is_set():
             return Outcome.STOPPED
-        limits = {"nnUNet_def_n_proc": str(min(8, cores)), "OMP_NUM_THREADS": str(cores)}
-        ours = {CORES_VARIABLE: str(cores), "PYTHONUNBUFFERED": "1"}
         step.folder.mkdir(parents=True, exist_ok=True)
         with step.file("log").open("ab") as log:
             process = subprocess.Popen(
@@ -52,7 +57,7 @@ class Launcher:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={**limits, **os.environ, **step.environment, **environment, **ours},
+                env=step_environment(cores, {**step.environment, **environment}),
                 start_new_session=True,
             )
         self._running.add(process)
