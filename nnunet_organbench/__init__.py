@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nnunet_organbench.networks.table import Architecture as Architecture
     from nnunet_organbench.planning.plan import plan as plan
     from nnunet_organbench.scoring.arrays import score_arrays as score_arrays
+    from nnunet_organbench.scoring.own_metrics import custom_metric as custom_metric
     from nnunet_organbench.settings import Settings as Settings
     from nnunet_organbench.study.run import run_study as run_study
     from nnunet_organbench.study.status import study_status as study_status
@@ -34,6 +35,7 @@ _MODULES = {
     "compare_cohorts": "analysis.compare",
     "convert_amos": "datasets.amos",
     "convert_totalsegmentator": "datasets.totalsegmentator",
+    "custom_metric": "scoring.own_metrics",
     "evaluate": "analysis.evaluate",
     "plan": "planning.plan",
     "predict": "inference.predict",

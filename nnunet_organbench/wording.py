@@ -51,7 +51,7 @@ def gap_interval(low: float, high: float, metric: Metric) -> str:
 
 def digits(metric: Metric) -> int:
     """Return the decimals that a score is shown with."""
-    return 2 if metric.unit else 3
+    return metric.digits
 
 
 def span(numbers: Iterable[float]) -> str:
