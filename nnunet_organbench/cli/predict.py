@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("prediction").add_argument
     add("-step_size", type=float, default=0.5, help="share of a patch (default: %(default)s)")
     add("--disable_tta", action="store_true", help="no mirroring: faster and less accurate")
+    add("--format", choices=("rtstruct", "seg"), help="also write this for each DICOM series")
     add("--orientation", metavar="LAS", help="of a stock model's training images, or `stored`")
     add("--skip_input_checks", action="store_true", help="allow odd units and lost spacing")
     add("--keep_largest", nargs="+", metavar="ORGAN", help="remove their smaller components")
@@ -75,6 +76,7 @@ def run(args: argparse.Namespace) -> None:
         device=args.device,
         step_size=args.step_size,
         mirroring=not args.disable_tta,
+        format=args.format,
         orientation=args.orientation,
         input_checks=not args.skip_input_checks,
         keep_largest=args.keep_largest,

@@ -1,7 +1,6 @@
 """`organbench predict`: scans to a folder of label maps, with a table of their quality."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -16,6 +15,7 @@ from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.inference.cases import write_cases
 from nnunet_organbench.inference.choosing import engine_for
+from nnunet_organbench.inference.delivery import deliver, require_deliverable
 from nnunet_organbench.inference.devices import find_device
 from nnunet_organbench.inference.ensemble import organ_weights
 from nnunet_organbench.inference.estimate import Estimate, forward_passes
@@ -34,6 +34,7 @@ from nnunet_organbench.inference.scans import Scans, find_scans, given_scans
 from nnunet_organbench.inference.training_data import training_volumes
 from nnunet_organbench.inference.zips import opened
 from nnunet_organbench.io.predictions import QUALITY, Predictions
+from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.io.readers.formats import Volume, volume_name
 from nnunet_organbench.io.written import Written
 from nnunet_organbench.progress import progress as showing_progress
@@ -58,6 +59,7 @@ def predict(
     input_checks: bool = True,
     keep_largest: Sequence[str | Sequence[str]] | str | None = None,
     quality: bool = True,
+    format: str | None = None,
     save_probabilities: bool = False,
     continue_prediction: bool = False,
     num_parts: int = 1,
@@ -80,6 +82,7 @@ def predict(
             ignores that. `stored` turns no scan.
         input_checks: False also predicts scans in other units, or that have lost their spacing.
         keep_largest: Keep only the largest component of each of these organs, or groups of them.
+        format: Also write `rtstruct` or `seg` for each DICOM series.
         continue_prediction: Keep the label maps in `out` that this model made from these images.
         num_parts, part_id: Take every `num_parts`th case, starting with number `part_id`.
         sum_on_device: False adds up logits in RAM even if they would fit on the GPU.
@@ -101,7 +104,11 @@ def predict(
     if volume_name(out) and not out.is_dir():
         raise InputError(f"{out} is named like a file. Give a folder for the label maps with -o.")
     device, sources = find_device(device), _paths(model)
-    with opened(sources, configuration) as manifest:
+    with Key(out) as key, opened(sources, configuration) as manifest:
+
+        def say(line: str) -> None:
+            print(key.hide(line), flush=True)
+
         manifest = manifest.using([folds] if isinstance(folds, int | str) else folds, checkpoint)
         if keep_largest is not None:
             steps = [[*_each(step)] for step in _each(keep_largest)]
@@ -109,10 +116,13 @@ def predict(
         models = [load_model(member) for member in manifest.members]
         models = [each if mirroring else replace(each, mirror_axes=()) for each in models]
         weights, filters = organ_weights(manifest, models), _filters(manifest, models[0])
-        scans, source = _scans(images, out, len(channel_names(models[0].dataset_json)))
+        scans, source = _scans(images, out, len(channel_names(models[0].dataset_json)), key)
+        organs = organs_of(models[0].dataset_json)
+        if format:
+            require_deliverable(format, scans.cases, organs)
         headers = _headers(scans)
         models = [
-            oriented(each, member.path, orientation, headers, _say)
+            oriented(each, member.path, orientation, headers, say)
             for each, member in zip(models, manifest.members, strict=True)
         ]
 
@@ -132,13 +142,17 @@ def predict(
         }
         part = list(scans.cases)[part_id::num_parts]
         redo = turned_otherwise(predictions, models, headers, orientation)
-        todo = open_folder(predictions, models[0], part, arguments, redo)
+        todo = open_folder(predictions, models[0], part, key.hide(arguments), redo)
         if (out / QUALITY).exists():
             write_table(predictions)  # without the maps that have just gone
-        _say(
+        say(
             f"Predicting {len(todo)} of {count(len(scans.cases), 'case')} on {device} with "
             + _described(manifest, models)
         )
+
+        if key:
+            key.save()
+            say(key.note)
 
         engines = [engine_for(each, device, len(todo), step_size) for each in models]
         predictions.notes["engine"] = [*dict.fromkeys(chain(*(e.as_json() for e in engines)))]
@@ -147,7 +161,7 @@ def predict(
         known = quality and (manifest.volumes_ml or training_volumes(manifest.members[0].path))
         with showing_progress("Predicting", len(todo) * progress) as advance:
             run = Run(
-                reading=Reading(models, scans.cases, predictions, input_checks, _say),
+                reading=Reading(models, scans.cases, predictions, input_checks, say),
                 engines=engines,
                 estimates=[Estimate(m.name, forward_passes(m, grids, step_size)) for m in timed],
                 weights=weights,
@@ -160,8 +174,11 @@ def predict(
                 advance=advance,
             )
             faults = scans.faults + _run(run, todo, preprocessing_workers, export_workers)
+        own = {case: scans.cases[case] for case in part}
+        faults += deliver(format, predictions, own, organs, manifest.name)
         written.checksums.save()
-        _report(write_table(predictions), out)
+        if rows := write_table(predictions):
+            say(_flagged(rows, out))
         if faults:
             advice = "Not every case was predicted. Fix these and add --continue_prediction:"
             raise InputError("\n".join([advice, *faults]))
@@ -174,7 +191,7 @@ def _run(run: Run, todo: Sequence[str], readers: int, writers: int) -> list[str]
 
     def pass_over(fault: str) -> None:
         faults.append(fault)
-        print(f"Skipped: {fault}", file=sys.stderr)
+        run.reading.say(f"Skipped: {fault}")
         run.advance(1)
 
     with closing(run.reading.cases(todo, pass_over, workers=readers)) as cases:
@@ -189,10 +206,6 @@ def _run(run: Run, todo: Sequence[str], readers: int, writers: int) -> list[str]
     return faults
 
 
-def _say(line: str) -> None:
-    print(line, flush=True)
-
-
 def _each(given: Any) -> Sequence[Any]:
     return [given] if isinstance(given, str | os.PathLike) else given
 
@@ -203,13 +216,15 @@ def _paths(given: Paths) -> list[Path]:
     return paths
 
 
-def _scans(images: Paths | Mapping[str, Paths], out: Path, channels: int) -> tuple[Scans, str]:
+def _scans(
+    images: Paths | Mapping[str, Paths], out: Path, channels: int, key: Key
+) -> tuple[Scans, str]:
     """List the cases, and word where they came from."""
     if isinstance(images, Mapping):
         scans = given_scans({name: _paths(files) for name, files in images.items()}, channels)
         source = count(len(images), "listed case")
     else:
-        scans, source = find_scans(_paths(images), channels), listing(_paths(images))
+        scans, source = find_scans(_paths(images), channels, key), listing(_paths(images))
     files = [file for scan in scans.cases.values() for file in scan.files]
     if out.resolve() in {
         *(f.resolve().parent for f in files),
@@ -245,9 +260,8 @@ def _described(manifest: Manifest, models: Sequence[TrainedModel]) -> str:
     return text + f"\nKeeping the largest component of {listing(steps)}." * bool(steps)
 
 
-def _report(rows: Sequence[dict[str, Any]], out: Path) -> None:
-    if flagged := [row["case"] for row in rows if row["flag"]]:
-        cases = listing(dict.fromkeys(flagged), 5)
-        _say(f"{out / QUALITY} flags {count(len(flagged), 'organ')} to look at, in {cases}.")
-    elif rows:
-        _say(f"{out / QUALITY} flags no organ.")
+def _flagged(rows: Sequence[dict[str, Any]], out: Path) -> str:
+    if not (flagged := [row["case"] for row in rows if row["flag"]]):
+        return f"{out / QUALITY} flags no organ."
+    cases = listing(dict.fromkeys(flagged), 5)
+    return f"{out / QUALITY} flags {count(len(flagged), 'organ')} to look at, in {cases}."

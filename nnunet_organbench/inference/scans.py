@@ -1,15 +1,24 @@
 """From what `-i` names, files or folders, to a list of cases."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.files import digest
+from nnunet_organbench.io.checksums import sha256
+from nnunet_organbench.io.dicom.sniffing import holds_dicom
+from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.io.readers.formats import READERS, Volume, open_volume, volume_name
 from nnunet_organbench.wording import listing
+
+if TYPE_CHECKING:
+    from nnunet_organbench.io.dicom.series import Series
 
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
@@ -21,20 +30,29 @@ class Scan:
     Attributes:
         files: One for each channel.
         fault: Why it cannot be predicted. It is still a case, so that parts stay the same.
+        series: If it is DICOM. `files` are then its slices.
     """
 
     files: tuple[Path, ...]
     fault: str | None = None
+    series: "Series | None" = None
 
     @property
-    def identity(self) -> Sequence[Path | str]:
-        """What a label map's record says that it was made from."""
-        return self.files
+    def identity(self) -> Sequence[Path | Callable[[], str]]:
+        """What a label map's record says that it was made from. A series' paths stay out of it."""
+        return (lambda: self._digest,) if self.series else self.files
+
+    @cached_property
+    def _digest(self) -> str:
+        files = self.series.files if self.series and not self.fault else ()
+        return digest("".join(map(sha256, files)).encode(), 64)
 
     def volumes(self) -> list[Volume]:
         """Read and check each channel's header."""
         if self.fault:
             raise InputError(self.fault)
+        if self.series:
+            return [replace(self.series.volume(), path=Path(self.series.name))]
         first, *others = volumes = [*map(open_volume, self.files)]
         for other in others:
             other.turn_to(first)
@@ -61,8 +79,45 @@ def given_scans(cases: Mapping[str, Sequence[Path]], channels: int) -> Scans:
     return Scans({name: Scan(tuple(files)) for name, files in sorted(cases.items())})
 
 
-def find_scans(paths: Sequence[Path], channels: int) -> Scans:
-    """List the cases in these files and folders. Hidden files and subfolders do not count."""
+def find_scans(paths: Sequence[Path], channels: int, key: Key) -> Scans:
+    """List the cases in these files and folders. `key` gets the real names of DICOM series."""
+    dicom = [*filter(holds_dicom, paths)]
+    each = [_series(path, channels, key) for path in dicom]
+    if others := [path for path in paths if path not in dicom]:
+        each.append(_files(others, channels))
+    cases = {name: scan for scans in each for name, scan in scans.cases.items()}
+    return Scans(dict(sorted(cases.items())), [fault for scans in each for fault in scans.faults])
+
+
+def _series(path: Path, channels: int, key: Key) -> Scans:
+    """List a folder's series. One slice stands for the whole series in its folder."""
+    from nnunet_organbench.io.dicom.finding import find_dicom
+
+    key.cover(folder := path if path.is_dir() else path.parent)
+    if channels > 1:
+        raise InputError(
+            f"{path} is DICOM, and the model takes {channels} channels. Convert each channel's "
+            "series with organbench convert dicom, and name the files CASE_0000 and so on."
+        )
+    found = find_dicom(path)
+    series = [*found.series.values()]
+    if path.is_file() and series and not isinstance(series[0].found[0], Path):
+        series = [find_dicom(*filter(Path.is_file, folder.iterdir())).series[series[0].uid]]
+    if not series:
+        causes = "".join(f"\n{fault}" for fault in found.damaged[:3])
+        raise InputError(f"{path} holds no DICOM image series. Give the scan's own files.{causes}")
+    cases = {}
+    for each in series:
+        key.add_series(each)
+        try:
+            cases[each.name] = Scan(each.volume().files, series=each)
+        except InputError as error:
+            cases[each.name] = Scan((), str(error), each)
+    return Scans(cases, found.damaged)
+
+
+def _files(paths: Sequence[Path], channels: int) -> Scans:
+    """List the cases among other formats. Hidden files and subfolders do not count."""
     files: dict[Path, None] = {}
     for path in paths:
         if not path.exists():
@@ -70,7 +125,7 @@ def find_scans(paths: Sequence[Path], channels: int) -> Scans:
         if not (found := _volumes_in(path, channels)):
             raise InputError(
                 f"{path} {'holds' if path.is_dir() else 'is'} no scan that we read. The formats "
-                f"are {', '.join(READERS)}."
+                f"are {', '.join(READERS)} and DICOM."
             )
         files |= dict.fromkeys(found)
     groups: dict[str, list[Path]] = {}

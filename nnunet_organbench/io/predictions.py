@@ -88,7 +88,7 @@ class Predictions:
         written: Written,
         ending: str,
         origin: Origin,
-        images: Mapping[str, Sequence[Path | str]],
+        images: Mapping[str, Sequence[Path | Callable[[], str]]],
         *,
         engine: Any = None,
         model: str | None = None,
@@ -98,8 +98,8 @@ class Predictions:
         Args:
             origin: The model and its settings, as JSON. Another origin may take the folder over
                 only if it has the same `job`, or none.
-            images: Every case of the job, with the files that it is predicted from. Text stands
-                for a checksum, where the files' paths must not be recorded.
+            images: Every case of the job, with the files that it is predicted from. A function
+                gives the checksum of files whose paths must not be recorded.
             engine, model: Which fast parts run (as JSON), and the model's name. Both are recorded
                 with each map, and neither makes one stale.
         """
@@ -118,7 +118,7 @@ class Predictions:
 
     def source(self, case: str) -> dict[str, Any]:
         """Return all that a case's files depend on."""
-        images = [i if isinstance(i, str) else self.written.checksums(i) for i in self.images[case]]
+        images = [i() if callable(i) else self.written.checksums(i) for i in self.images[case]]
         return {"case": case, "origin": self.origin, "images": images}
 
     def sources(self) -> dict[str, dict[str, Any]]:

@@ -16,6 +16,7 @@ from nnunet_organbench import InputError
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.inference.manifest import MANIFEST
 from nnunet_organbench.inference.scans import find_scans
+from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.io.readers.formats import open_volume
 from tests.inference.models import (
     blobs,
@@ -72,7 +73,7 @@ def test_files_become_cases_or_say_why_not(tmp_path, files, given, channels, exp
     for name in files.split():
         nib.save(blobs((2, 2, len(name))), tmp_path / name)
 
-    cases = find_scans([tmp_path / given], channels).cases
+    cases = find_scans([tmp_path / given], channels, Key()).cases
 
     assert cases.keys() == expected.keys()
     for name, fault in expected.items():
