@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from nnunet_organbench.analysis.evaluate import evaluate as evaluate
     from nnunet_organbench.checking.check import check as check
     from nnunet_organbench.datasets.amos import convert_amos as convert_amos
+    from nnunet_organbench.datasets.dicom import convert_dicom as convert_dicom
+    from nnunet_organbench.datasets.to_dicom import convert_to_dicom as convert_to_dicom
     from nnunet_organbench.datasets.totalsegmentator import (
         convert_totalsegmentator as convert_totalsegmentator,
     )
@@ -34,6 +36,8 @@ _MODULES = {
     "compare": "analysis.compare",
     "compare_cohorts": "analysis.compare",
     "convert_amos": "datasets.amos",
+    "convert_dicom": "datasets.dicom",
+    "convert_to_dicom": "datasets.to_dicom",
     "convert_totalsegmentator": "datasets.totalsegmentator",
     "custom_metric": "scoring.own_metrics",
     "evaluate": "analysis.evaluate",

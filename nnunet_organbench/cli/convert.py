@@ -1,6 +1,8 @@
-"""Bring AMOS or TotalSegmentator into the layout that nnU-Net reads."""
+"""Bring AMOS, TotalSegmentator or DICOM into nnU-Net's layout, or label maps into DICOM."""
 
 import argparse
+
+from nnunet_organbench.cli import convert_dicom
 
 EXAMPLE = "organbench convert amos /data/amos22 -d 218"
 
@@ -29,10 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     choice.add_argument("--cases", type=int, default=100, help="how many to draw (default: 100)")
     choice.add_argument("--case-list", metavar="FILE", help="a manifest, or one name a line")
     external.add_argument("--seed", type=int, default=0, help="of the draw (default: 0)")
+    convert_dicom.add_kinds(kind)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.kind == "amos":
+    if args.kind in convert_dicom.KINDS:
+        convert_dicom.run(args)
+    elif args.kind == "amos":
         from nnunet_organbench.datasets.amos import convert_amos
 
         folder = convert_amos(args.source, args.dataset, modality=args.modality)
