@@ -8,6 +8,7 @@ from nnunet_organbench.files import PathLike, user_path
 from nnunet_organbench.io.discovery.case_file import CaseFile
 from nnunet_organbench.io.discovery.paths import Predictions
 from nnunet_organbench.io.labels import LabelChoice
+from nnunet_organbench.io.naming.name_map import NamesChoice
 from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.report.plots import PlottableResults
 from nnunet_organbench.scoring.observers import Observers, score_with_observers
@@ -26,6 +27,7 @@ def evaluate(
     observers: Observers | None = None,
     labels: LabelChoice | None = None,
     reference_labels: LabelChoice | None = None,
+    names: NamesChoice | None = None,
     only_predicted: bool = False,
     workers: int | None = None,
     **options: Any,
@@ -48,6 +50,7 @@ def evaluate(
         labels: A preset's name, a `dataset.json`, or a table of organ and ids. Default: the
             files' own names or `dataset.json`; without those, organs are named by id.
         reference_labels: The reference's label set where it differs. Organs are matched by name.
+        names: A TOML file or a table of each source's own names for the organs, with unions.
         only_predicted: Score just the cases that every model has, and list the rest.
         workers: Threads. Default: the cores this process may use.
         **options: Any of the two groups below.
@@ -91,6 +94,7 @@ def evaluate(
         images=images,
         labels=labels,
         reference_labels=reference_labels,
+        names=names,
         only_predicted=only_predicted,
         workers=workers,
         cache=None if out is None else user_path(out) / CACHE,

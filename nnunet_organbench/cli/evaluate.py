@@ -22,7 +22,7 @@ from nnunet_organbench.scoring.choices import APL_TOLERANCE_MM, CHOICES, LESION_
 
 EXAMPLE = "organbench-evaluate labelsTs unet=pred/unet swin=pred/swin --labels amos -o results"
 
-_INPUTS = ("cases", "images", "labels", "reference_labels", "only_predicted", "workers")
+_INPUTS = ("cases", "images", "labels", "reference_labels", "names", "only_predicted", "workers")
 _CHOICE_HELP = {
     "convention": "whose HD95, HD, ASSD and NSD to compute; deepmind is surface-distance's",
     "missed": "a missed organ's distances: the image's diagonal, or left empty",
@@ -76,6 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SET",
         help="the reference's label set where it differs; organs are matched by name",
     )
+    add("--names", metavar="TOML", help="each source's own names for the organs, with unions")
     add(
         "--only-predicted",
         action="store_true",

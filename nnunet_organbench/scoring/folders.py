@@ -13,6 +13,7 @@ from nnunet_organbench.io.discovery.inputs import find_inputs
 from nnunet_organbench.io.discovery.paths import Predictions
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.labels import LabelChoice
+from nnunet_organbench.io.naming.name_map import NamesChoice
 from nnunet_organbench.io.naming.named_cases import NamedCases, name_cases
 from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.processes import check_workers
@@ -40,6 +41,7 @@ def score_folders(
     cases: CaseFile | None = None,
     labels: LabelChoice | None = None,
     reference_labels: LabelChoice | None = None,
+    names: NamesChoice | None = None,
     only_predicted: bool = False,
     images: PathLike | None = None,
     workers: int | None = None,
@@ -68,7 +70,7 @@ def score_folders(
     inputs = find_inputs(reference, predictions, cases, folds, images, key)
     chosen, gaps = _choose_cases(inputs, only_predicted)
     faults = Faults([] if only_predicted else gaps)
-    truth, models = name_cases(inputs, chosen, labels, reference_labels, faults)
+    truth, models = name_cases(inputs, chosen, labels, reference_labels, faults, names)
     vocabularies = [side.vocabulary for side in (truth, *models.values()) if side.vocabulary]
     known = [organ for each in vocabularies for organ in each.organs]
     rules.tolerances.check_names(known or None)
@@ -104,6 +106,7 @@ def score_folders(
             "organs_without_tolerance": [o for o in organs if rules.tolerances.given(o) is None],
             "labels": ", ".join(dict.fromkeys(each.name for each in vocabularies[1:])) or None,
             "reference_labels": truth.vocabulary and truth.vocabulary.name,
+            **({} if names is None else {"names": str(names)}),
             "only_predicted": only_predicted,
             **({"left_out_cases": left_out} if left_out else {}),
         },

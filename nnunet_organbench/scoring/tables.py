@@ -59,9 +59,11 @@ class Tables:
         return pd.DataFrame(table, columns=LESION_COLUMNS)
 
     def _each(self, organs: Sequence[str]) -> Iterator[tuple[str, str, str, Rules]]:
-        # Where the reference labels only part of an organ, an empty mask may mean "not labelled".
+        # An empty mask may mean "not labelled" where the reference has only part of an organ, or
+        # where a clinic drew only what it needed.
         lenient, incomplete = replace(self._rules, spurious="exclude"), self._truth.incomplete
         for model in self._models:
             for case in self._cases:
+                unsure = {*incomplete, *self._truth.undrawn.get(case, ())}
                 for organ in organs:
-                    yield model, case, organ, lenient if organ in incomplete else self._rules
+                    yield model, case, organ, lenient if organ in unsure else self._rules

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nnunet_organbench.analysis.saved.added import merged
 from nnunet_organbench.analysis.saved.empty_masks import settle_empty_masks
+from nnunet_organbench.analysis.saved.lesions import join_lesions
 from nnunet_organbench.analysis.saved.organs import ids_of
 from nnunet_organbench.analysis.saved.part import Part, each_distinct, rules_of
 from nnunet_organbench.analysis.saved.sources import Tables, read_parts
@@ -48,11 +49,19 @@ def read_scores(
     for key, same in _SAME.items():
         findings += _unify_spellings(table, metrics, key, same)
     findings += _unmatched_metrics(table, metrics, parts)
+    lesions = join_lesions(table, parts)
     table = _merged(table, metrics, parts, named)
     _refuse_mixed_cohorts(table, named)
     _refuse_lone_models(table, metrics, named)
     table, left_out, lacking = _on_shared_cases(table, named, only_predicted)
     about_masks, notes = settle_empty_masks(table)
+    if lesions is not None:
+        lesions = lesions[~lesions["case"].isin(left_out)].reset_index(drop=True)
+    elif "false_lesions" in table:
+        notes.append(
+            "Lesions are not listed by size. That needs each cases.csv with its lesions.csv and "
+            "provenance.json, as they were written."
+        )
     used = [rules_of(part.record) for part in parts]
     rules = {r: sorted({v for one in used for v in one.get(r, ())}) for each in used for r in each}
     findings += [*about_masks, *lacking, *_unequal_rules(rules)]
@@ -68,6 +77,7 @@ def read_scores(
         },
         findings=tuple(dict.fromkeys(findings)),
         notes=tuple(dict.fromkeys([*(note for part in parts for note in part.notes), *notes])),
+        lesions=lesions,
     )
 
 

@@ -26,6 +26,7 @@ class Part:
         doubt: Why it can be read in two ways, if no other file shows which is right.
         record: The `settings` and `inputs` of the run that made the scores.
         metrics: Those that the user added to that run.
+        lesions: That run's, each with the `line` of its organ in `table`.
         unused: The columns that were not read.
     """
 
@@ -38,6 +39,7 @@ class Part:
     notes: list[str] = field(default_factory=list)
     record: Mapping[str, Any] = field(default_factory=dict)
     metrics: Sequence[Metric] = ()
+    lesions: pd.DataFrame | None = None
     unused: Sequence[str] = ()
 
 

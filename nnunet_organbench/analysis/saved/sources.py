@@ -10,6 +10,7 @@ import pandas as pd
 
 from nnunet_organbench.analysis.folder import read_provenance, record_of
 from nnunet_organbench.analysis.saved.added import Headers, merged
+from nnunet_organbench.analysis.saved.lesions import attach_lesions
 from nnunet_organbench.analysis.saved.models import give_name, name_after_paths
 from nnunet_organbench.analysis.saved.part import Part, rules_of
 from nnunet_organbench.analysis.saved.summaries import read_summary
@@ -124,6 +125,7 @@ def _read(file: _File, labels: LabelSet | None, asked: tuple[Metric, ...]) -> li
     first.findings[:0], first.notes[:0] = record.get("findings", ()), record.get("notes", ())
     if intact:
         first.record = record
+        attach_lesions(first, file, record)
     elif record:
         first.notes.append(
             f"{Path(first.source).name} changed after scoring, so the settings recorded beside it "
