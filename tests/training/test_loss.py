@@ -3,10 +3,11 @@
 import pytest
 import torch
 import torch.distributed as dist
-from nnunetv2.training.loss.compound_losses import DC_and_CE_loss
+from nnunetv2.training.loss.compound_losses import DC_and_BCE_loss, DC_and_CE_loss
 from nnunetv2.training.loss.dice import MemoryEfficientSoftDiceLoss, get_tp_fp_fn_tn
 from torch.nn.functional import one_hot
 
+from nnunet_organbench.training.emphasis import emphasise
 from nnunet_organbench.training.loss import DiceCrossEntropy, confusion
 from tests.augmentation.loaders import DEVICE
 from tests.augmentation.waiting import never_waiting
@@ -51,6 +52,30 @@ def test_value_and_gradient_are_nnunets(batch_dice, ignore, layout, shape):
     _, gradient = assert_matches(stock_loss(batch_dice, ignore), logits, target)
 
     assert gradient.is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("batch_dice", [False, True])
+@pytest.mark.parametrize("ignore", [None, CLASSES])
+def test_organs_weigh_the_same_in_both_losses(batch_dice, ignore):
+    weighted = stock_loss(batch_dice, ignore)
+    emphasise(weighted, torch.tensor([0.1, 3, 1, 0.5], device=DEVICE))
+
+    assert_matches(weighted, *example(ignore))
+
+
+def test_an_organ_of_weight_two_counts_as_if_it_were_there_twice():
+    logits, target = example()
+    regions = torch.cat([target == 1, target > 2], 1)
+
+    def region_loss():
+        dice = {"smooth": 1e-5, "do_bg": True, "ddp": False}
+        return DC_and_BCE_loss({}, dice)
+
+    weighted = region_loss()
+    emphasise(weighted, torch.tensor([2 / 3, 4 / 3], device=DEVICE))
+
+    expected = region_loss()(logits[:, [0, 1, 1]], regions[:, [0, 1, 1]])
+    torch.testing.assert_close(weighted(logits[:, :2], regions), expected)
 
 
 @pytest.mark.parametrize("label", [0, CLASSES])
