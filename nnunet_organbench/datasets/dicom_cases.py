@@ -1,6 +1,7 @@
 """The series and structure sets of a DICOM export, as cases that can be written as NIfTI."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from nnunet_organbench.io.written import Written
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.masks import paint
 from nnunet_organbench.metrics.runs import Runs
+from nnunet_organbench.wording import listing
 
 # A structure's box on the grid, and the booleans in it.
 Crop = tuple[tuple[slice, ...], np.ndarray]
@@ -81,9 +83,10 @@ def find_cases(
     found = find_dicom(*roots)
     for series in found.series.values():
         key.add_series(series)
+    for each in found.sets:
+        with suppress(InputError):  # one_set_each names them all
+            key.add_set(each, found.case_of(each))
     sets, patients = found.one_set_each(), found.groups()
-    for case, each in sets.items():
-        key.add_set(each, case)
     if not found.series:
         raise InputError(f"{roots[0]} holds no DICOM images. Give their folder, or add --images.")
     cases, notes = [], [*found.notes]
@@ -95,8 +98,9 @@ def find_cases(
         f"The images of {header.path} were not found. Add their folder with --images."
         for header in sets.values()
     ]
-    if unused := [*renaming.unused(name for case in cases for name in case.given.values())]:
-        notes.append(f"No file has these names from {renaming.file}: {', '.join(unused)}.")
+    given = [name for case in cases for name in case.given.values()]
+    if unused := [*renaming.unused(given, renaming.organs)]:
+        notes.append(f"No file has these names from {renaming.file}: {listing(unused)}.")
     return cases, notes
 
 

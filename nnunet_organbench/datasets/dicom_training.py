@@ -12,7 +12,7 @@ from nnunet_organbench.datasets.layout import ct_description
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.labels import is_background, organ_key
-from nnunet_organbench.io.naming.name_map import Renaming
+from nnunet_organbench.io.naming.name_map import Reading, Renaming
 from nnunet_organbench.io.written import Written
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.wording import count, listing
@@ -51,11 +51,20 @@ def write_dataset(
             numbers[case.series.name] = _numbers(case, organs)
     faults.raise_any()
     notes = [f"Labels: {', '.join(f'{n} {organ}' for n, organ in enumerate(organs, 1))}."]
-    notes += _matched(drawn, organs)
+    readings = {
+        case.series.name: [
+            (organ, [case.given[n] for n in own])
+            for organ, own in numbers[case.series.name].items()
+        ]
+        for case in drawn
+    }
+    pairs = {f"{' plus '.join(own)} as {o}": None for each in readings.values() for o, own in each}
+    notes.append(f"These names matched: {'; '.join(pairs)}.")
     if bare := [case.series.name for case in found if not case.file]:
         notes.append(f"These series have no structures, and are left out: {listing(bare)}.")
-    notes += _lacking(numbers, organs, missing)
-    cases = [c for c in drawn if missing != "skip" or len(numbers[c.series.name]) == len(organs)]
+    lacking, said = _lacking(readings, renaming, organs, missing)
+    notes += said
+    cases = [case for case in drawn if missing != "skip" or case.series.name not in lacking]
     modality = _modality(cases)
 
     written = Written(folder, "Choose another number with -d")
@@ -105,26 +114,18 @@ def _numbers(case: DicomCase, organs: Sequence[str]) -> dict[str, tuple[int, ...
     return numbers
 
 
-def _matched(cases: Sequence[DicomCase], organs: Sequence[str]) -> Iterator[str]:
-    used: dict[str, None] = {}
-    for case in cases:
-        for organ, own in _numbers(case, organs).items():
-            used[f"{' plus '.join(case.given[n] for n in own)} as {organ}"] = None
-    yield f"These names matched: {'; '.join(used)}."
-
-
 def _lacking(
-    numbers: Mapping[str, Mapping[str, object]], organs: Sequence[str], missing: str
-) -> list[str]:
-    """An organ that nobody drew would be learnt as background, so the user must choose."""
-    absent = {
-        organ: [case for case, own in numbers.items() if organ not in own] for organ in organs
-    }
-    if never := [organ for organ, cases in absent.items() if len(cases) == len(numbers)]:
+    cases: Mapping[str, Sequence[Reading]], renaming: Renaming, organs: Sequence[str], missing: str
+) -> tuple[set[str], list[str]]:
+    """Return the cases that lack an organ, and the notes.
+
+    What nobody drew would be learnt as background, so the user must choose.
+    """
+    absent = {organ: [c for c, own in cases.items() if organ not in dict(own)] for organ in organs}
+    if never := [organ for organ, lacking in absent.items() if len(lacking) == len(cases)]:
         raise InputError(f"No case has {listing(never, _ALL)}. Check the lines in --names.")
-    facts = [
-        f"{organ} is not drawn in {listing(cases)}." for organ, cases in absent.items() if cases
-    ]
+    absent |= {f"A part of {organ}": half for organ, half in renaming.halves(cases).items()}
+    facts = [f"{what} is not drawn in {listing(where)}." for what, where in absent.items() if where]
     if facts and missing == "stop":
         advice = (
             "Add their other names to --names, or leave those cases out with --missing skip. If "
@@ -132,7 +133,7 @@ def _lacking(
         )
         raise InputError("\n".join([*facts, advice]))
     result = "Those cases are left out." if missing == "skip" else "There it is background."
-    return [f"{fact} {result}" for fact in facts]
+    return set[str]().union(*absent.values()), [f"{fact} {result}" for fact in facts]
 
 
 def _modality(cases: Sequence[DicomCase]) -> str:

@@ -11,7 +11,7 @@ from nnunet_organbench.io.labels import (
     organ_key,
 )
 from nnunet_organbench.io.naming.label_choice import IdMaps, choose_labels, id_maps
-from nnunet_organbench.io.naming.name_map import Match, Renaming
+from nnunet_organbench.io.naming.name_map import Match, Reading, Renaming
 from nnunet_organbench.io.naming.segments import (
     choose_names,
     first_names,
@@ -39,6 +39,7 @@ class Headers:
     ids: IdMaps
     segments: Mapping[str, Mapping[int, str]]
     renaming: Renaming
+    is_reference: bool
 
     @cached_property
     def masks(self) -> dict[str, Masks]:
@@ -58,6 +59,29 @@ class Headers:
     @cached_property
     def matches(self) -> dict[str, list[Match]]:
         """By case, its structures after `--names`. Their places are in `given`."""
+        skipped = self.halves if self.skips_halves else {}
+        return {
+            case: [match for match in matches if case not in skipped.get(match.name, ())]
+            for case, matches in self._renamed.items()
+        }
+
+    @cached_property
+    def readings(self) -> dict[str, list[Reading]]:
+        """The same, with the given names in place of their places."""
+        return self._with_names(self.matches)
+
+    @cached_property
+    def halves(self) -> dict[str, list[str]]:
+        """For each union, the cases that lack one of its parts."""
+        return self.renaming.halves(self._with_names(self._renamed))
+
+    @property
+    def skips_halves(self) -> bool:
+        """A clinic may draw one lung only. That is no reference for both."""
+        return self.is_reference and self.is_selective
+
+    @cached_property
+    def _renamed(self) -> dict[str, list[Match]]:
         done: dict[tuple[str, ...], list[Match]] = {}
         for case, names in self.given.items():
             if names not in done:
@@ -65,12 +89,10 @@ class Headers:
                 done[names] = self.renaming.apply(names, place)
         return {case: done[names] for case, names in self.given.items()}
 
-    @cached_property
-    def readings(self) -> dict[str, list[tuple[str, list[str]]]]:
-        """By case, each structure after `--names`, with the given names that make it up."""
+    def _with_names(self, cases: Mapping[str, list[Match]]) -> dict[str, list[Reading]]:
         return {
             case: [(name, [self.given[case][at] for at in places]) for name, places in matches]
-            for case, matches in self.matches.items()
+            for case, matches in cases.items()
         }
 
     @cached_property
@@ -127,7 +149,7 @@ class Headers:
             f"{names[0]} as {chosen[number]}": None
             for case, chosen in self.segments.items()
             for number, names in (self.maps[case].segments or {}).items()
-            if names and names[0] != chosen[number]
+            if names and names[0] != chosen.get(number, names[0])
         }
         if renamed:
             yield f"some segments go by their ids: {listing(renamed, 3)}."
@@ -164,7 +186,7 @@ def read_headers(
     for listed, files, named, renaming in zip(lists, maps, drawn, renamings, strict=True):
         by_id = {case: file for case, file in files.items() if case not in named}
         ids = id_maps(listed, by_id, "--labels" if sides else "--reference-labels")
-        sides.append(Headers(listed, files, ids, {}, renaming))
+        sides.append(Headers(listed, files, ids, {}, renaming, is_reference=not sides))
     choose_labels(sides[0].ids, [side.ids for side in sides[1:]], stated, stated_reference)
 
     sets = [*given, *(each for side in sides for each in side.label_sets)]
@@ -176,7 +198,9 @@ def read_headers(
     for at, (side, named, others) in enumerate(zip(sides, drawn, opposite, strict=True)):
         meant = others.union(map(organ_key, side.renaming.listed))
         segments = {
-            case: without_blanks(file, choose_names(file, sets, meant), is_reference=at == 0)
+            case: without_blanks(
+                file, choose_names(file, sets, meant), is_reference=side.is_reference
+            )
             for case, file in named.items()
         }
         sides[at] = replace(side, segments=segments)

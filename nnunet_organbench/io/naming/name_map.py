@@ -1,5 +1,6 @@
 """`--names`: what each source calls the organs, and which of its structures it joins."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -13,6 +14,8 @@ from nnunet_organbench.wording import listing
 
 REFERENCE = "reference"
 _OFFERS = "offers"
+# A structure's name, and the source's own names that make it up.
+Reading = tuple[str, Sequence[str]]
 
 
 class Match(NamedTuple):
@@ -79,13 +82,28 @@ class Renaming:
         left_out = labels.ids.difference(*organs.values())
         return replace(labels, organs=organs, background=(*labels.background, *sorted(left_out)))
 
-    def unused(self, names: Iterable[str]) -> Iterator[str]:
-        """Word the names in the source's own table that none of its structures has."""
+    def unused(self, names: Iterable[str], organs: Iterable[str]) -> Iterator[str]:
+        """Word the names that are listed for these organs, and are not among `names`."""
         present = {organ_key(name): name for name in names}
-        for name in dict.fromkeys(name for organ in self.own for name in self.organs[organ]):
+        for name in dict.fromkeys(name for organ in organs for name in self.organs[organ]):
             if organ_key(name) not in present:
                 nearest = get_close_matches(name, [*present.values()], n=1)
                 yield f"{name} (did you mean {nearest[0]}?)" if nearest else name
+
+    def halves(self, cases: Mapping[str, Iterable[Reading]]) -> dict[str, list[str]]:
+        """For each union, name the cases that lack a part that another case has beside theirs."""
+        parts: dict[str, dict[str, frozenset[tuple[str, ...]]]] = defaultdict(dict)
+        for case, readings in cases.items():
+            for name, own in readings:
+                if name in self.organs:
+                    parts[name][case] = frozenset(map(organ_key, own))
+        halves = defaultdict(list)
+        for organ, by_case in parts.items():
+            seen = {*by_case.values()}
+            for case, keys in by_case.items():
+                if any(keys < other for other in seen):
+                    halves[organ].append(case)
+        return {**halves}
 
     def _find(self, name: str, names: Sequence[str], place: object) -> list[int]:
         """Take the closest spelling, so that the map can tell Cord from SpinalCord."""

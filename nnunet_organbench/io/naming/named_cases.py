@@ -18,7 +18,7 @@ from nnunet_organbench.io.naming import remarks
 from nnunet_organbench.io.naming.headers import Headers, read_headers
 from nnunet_organbench.io.naming.matching import match_structures
 from nnunet_organbench.io.naming.name_map import REFERENCE, NamesChoice, load_name_map
-from nnunet_organbench.io.naming.segments import segment_labels
+from nnunet_organbench.io.naming.segments import Key, segment_labels
 from nnunet_organbench.io.readers.segmentation import Segmentation
 from nnunet_organbench.io.structures import NamedFile, open_segmentation
 from nnunet_organbench.wording import count, listing
@@ -74,10 +74,14 @@ def name_cases(
     reference_labels: LabelChoice | None,
     faults: Faults,
     names: NamesChoice | None = None,
+    always_drawn: Collection[str] = (),
 ) -> tuple[NamedCases, dict[str, NamedCases]]:
     """Read the headers of `cases`, and match the organs of the reference and the models by name.
 
     A faulty file is added to `faults` and left out.
+
+    Args:
+        always_drawn: What a reference has wherever it is present, as lesions are.
     """
     stated = None if labels is None else load_label_set(labels)
     stated_reference = None if reference_labels is None else load_label_set(reference_labels)
@@ -92,7 +96,7 @@ def name_cases(
         Faults([*faults, str(error)]).raise_any()
         raise
     truth, *models = (
-        _named(*each, cases=cases, faults=faults)
+        _named(*each, sides=sides, cases=cases, faults=faults)
         for each in zip(sides, vocabularies, members, strict=True)
     )
     lacking = [
@@ -100,7 +104,7 @@ def name_cases(
         for side, model in zip(sides[1:], models, strict=True)
     ]
     dropped = [organ for organs in lacking for organ in organs]
-    undrawn = _undrawn(sides[0], truth)
+    undrawn = _undrawn(sides[0], truth, {*map(organ_key, always_drawn)})
     notes = [*remarks.not_drawn(undrawn)]
     if others := name_map.others(sources):
         notes.append(f"{name_map.file} has tables for no source of this run: {listing(others)}.")
@@ -121,11 +125,14 @@ def _explaining(side: NamedCases, organs: Sequence[str], notes: Sequence[str]) -
     return replace(side, explained=explained, notes=(*side.notes, *notes))
 
 
-def _undrawn(side: Headers, truth: NamedCases) -> dict[str, frozenset[str]]:
+def _undrawn(
+    side: Headers, truth: NamedCases, always: Collection[Key]
+) -> dict[str, frozenset[str]]:
     undrawn = {}
+    optional = {o: own for o, own in truth.members.items() if organ_key(o) not in always}
     for case in (case for case in side.segments if side.maps[case].is_selective):
         drawn = {organ_key(match.name) for match in side.matches[case]}
-        organs = [o for o, own in truth.members.items() if drawn.isdisjoint(map(organ_key, own))]
+        organs = [o for o, own in optional.items() if drawn.isdisjoint(map(organ_key, own))]
         if organs:
             undrawn[case] = frozenset(organs)
     return undrawn
@@ -136,6 +143,7 @@ def _named(
     vocabulary: Vocabulary | None,
     members: Mapping[str, tuple[str, ...]],
     *,
+    sides: Sequence[Headers],
     cases: Collection[str],
     faults: Faults,
 ) -> NamedCases:
@@ -165,7 +173,7 @@ def _named(
         naming=side.naming,
         is_guess=side.ids.is_guess,
         notes=(*_header_notes(read), *side.notes(), *remarks.matched(side, members)),
-        findings=(*side.findings(), *remarks.doubts(side)),
+        findings=(*side.findings(), *remarks.doubts(side, sides)),
         spellings={known.find(name) or name: name for name in side.spellings},
         explained=frozenset(filter(None, map(known.find, parts))),
     )

@@ -3,10 +3,10 @@
 Each goes after the name of the reference or a model.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from nnunet_organbench.io.labels import Vocabulary, organ_key, spelling_key
+from nnunet_organbench.io.labels import Vocabulary, spelling_key
 from nnunet_organbench.io.naming.headers import Headers
 from nnunet_organbench.wording import count, listing
 
@@ -42,17 +42,19 @@ def not_drawn(undrawn: Mapping[str, Collection[str]]) -> Iterator[str]:
         yield f"not drawn in some cases, which are left out for it: {listing(organs, _ALL)}."
 
 
-def doubts(side: Headers) -> Iterator[str]:
+def doubts(side: Headers, sides: Sequence[Headers]) -> Iterator[str]:
     """Name what looks wrong in the name map: a name that no file has, or half a union."""
     renaming = side.renaming
-    if unused := [*renaming.unused(name for names in side.given.values() for name in names)]:
+    common = [organ for organ in renaming.organs if organ not in renaming.own]
+    unused = [*renaming.unused(_given([side]), renaming.own)]
+    if side.is_reference:  # a common line need only fit one source
+        unused += renaming.unused(_given(sides), common)
+    if unused:
         yield f"no file has these names from {renaming.file}: {listing(unused)}."
-    parts: dict[str, dict[str, set[tuple[str, ...]]]] = defaultdict(dict)
-    for case, matches in side.readings.items():
-        for name, own in matches:
-            if name in renaming.organs:
-                parts[name][case] = {*map(organ_key, own)}
-    for organ, by_case in parts.items():
-        whole = max(by_case.values(), key=len)
-        if short := [case for case, keys in by_case.items() if keys < whole]:
-            yield f"{organ} lacks one of its parts in {listing(short, 3)}."
+    for organ, cases in side.halves.items():
+        result = ", so it counts as not drawn there" if side.skips_halves else ""
+        yield f"{organ} lacks one of its parts in {listing(cases, 3)}{result}."
+
+
+def _given(sides: Sequence[Headers]) -> list[str]:
+    return sorted({name for side in sides for names in side.given.values() for name in names})

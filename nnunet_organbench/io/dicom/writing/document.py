@@ -4,19 +4,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
+from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset, FileMetaDataset, dcmread
+from pydicom import Dataset, FileMetaDataset, config, dcmread
 from pydicom.uid import UID, ImplicitVRLittleEndian, generate_uid
 
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.io.dicom.elements import parsing
 from nnunet_organbench.io.dicom.series import Series, Slice
 from nnunet_organbench.io.dicom.writing.encoding import text
-from nnunet_organbench.io.readers.volume import reading
 
 PRODUCT = "nnunet-organbench"
 MAX_NAME_BYTES = 64
+_VALIDATION = Lock()
 # Copied from the images. DICOM wants the first group even if it is empty.
 _ALWAYS = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID"),
@@ -52,11 +55,7 @@ def new_document(
     series: Series, sop_class: UID, modality: str, names: Iterable[str], model: str
 ) -> Dataset:
     """Start a file in a new series, with the images' patient, study and frame of reference."""
-    path = series.files[0]
-    with reading(path):
-        image = dcmread(
-            path, stop_before_pixels=True, force=True, specific_tags=[*_ALWAYS, *_IF_PRESENT]
-        )
+    image = _copied(path := series.files[0])
     for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
         if not image.get(keyword):
             raise InputError(
@@ -79,13 +78,22 @@ def new_document(
         ManufacturerModelName=PRODUCT,
         SoftwareVersions=release,
     )
-    for each in image:
-        document.add(each)
+    document.update(image)
     if not all(map(str.isascii, (*names, model))):
         document.SpecificCharacterSet = "ISO_IR 192"
     document.file_meta = FileMetaDataset()
     document.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
     return document
+
+
+def _copied(path: Path) -> Dataset:
+    """Take the values as they are, even invalid ones, or the file would join another study."""
+    # pydicom's warnings would quote them. Its switch holds for all threads.
+    with _VALIDATION, config.disable_value_validation(), parsing(path):
+        image = dcmread(
+            path, stop_before_pixels=True, force=True, specific_tags=[*_ALWAYS, *_IF_PRESENT]
+        )
+        return Dataset({each.tag: each for each in image if not each.is_empty})
 
 
 def item(**values: Any) -> Dataset:
