@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
 
+import torch
+
 from nnunet_organbench.engine.cache import Entry
 from nnunet_organbench.engine.checker import Checker
 from nnunet_organbench.engine.parts import PENDING, Engine, Part
@@ -30,7 +32,13 @@ def candidates(job: Job) -> list[Part]:
     if network.has_scan:
         parts += [Part.SCAN] + [Part.MAMBA_SSM] * bool(not on_cpu and find_spec("mamba_ssm"))
     parts.append(Part.LAYERS)
-    return parts + [Part.BFLOAT16] * (on_cpu and not training and network.precision == "mixed")
+    may_lower = on_cpu and not training and network.precision == "mixed" and has_bfloat16()
+    return parts + [Part.BFLOAT16] * may_lower
+
+
+def has_bfloat16() -> bool:
+    """On other CPUs torch convolves it in a plain loop, and one trial would take many minutes."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def trial_of(job: Job, part: Part, accepted: frozenset[Part] = frozenset()) -> Trial:

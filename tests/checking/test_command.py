@@ -6,6 +6,7 @@ from nnunet_organbench import InputError, check
 from nnunet_organbench.checking import costs, layers, timing
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.engine.checker import Checker
+from nnunet_organbench.engine.choice import has_bfloat16
 from nnunet_organbench.engine.parts import Part
 from tests.tiny import make_trainer, replan
 
@@ -34,7 +35,7 @@ def test_it_prints_and_keeps_all_that_a_training_needs(planned, quick, monkeypat
         assert f"{side} {1000 * cost['step']:,.1f} ms" in printed
     passes = [1000 * report["prediction"]["costs"]["fast"][x] for x in ("stock_forward", "forward")]
     assert "stock {:,.1f} ms, fast {:,.1f} ms".format(*passes) in printed
-    assert printed.count("passed the check, error") == 8
+    assert printed.count("passed the check, error") == 7 + has_bfloat16()
 
     monkeypatch.delenv("ORGANBENCH_ENGINE")
     monkeypatch.setattr(Checker, "_ask", lambda *_: pytest.fail("it was kept"))

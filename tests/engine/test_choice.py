@@ -32,6 +32,7 @@ def machine(monkeypatch, tmp_path):
     real.cache_clear()
     monkeypatch.setattr(cache, "machine", lambda device: real("cpu") | {"kind": device[:4]})
     monkeypatch.setattr(Checker, "_ask", ask)
+    monkeypatch.setattr(choice, "has_bfloat16", lambda: True)
     monkeypatch.setenv(cache.CACHE, str(tmp_path / "cache"))
     monkeypatch.delenv(ENGINE)
     monkeypatch.delenv("nnUNet_compile", raising=False)
@@ -90,6 +91,13 @@ def test_a_missing_mamba_ssm_reports_its_install_command(monkeypatch):
 
     with pytest.raises(InputError, match=r"pip install .*mamba.*unset ORGANBENCH_SCAN"):
         chosen()
+
+
+def test_bfloat16_is_not_tried_on_a_cpu_that_lacks_it(machine, monkeypatch):
+    monkeypatch.setattr(choice, "has_bfloat16", lambda: False)
+
+    assert {*chosen(ON_CPU)} == {"window", "layers", "scan"}
+    assert Part.BFLOAT16 not in {trial.part for trial in machine.run}
 
 
 def test_bfloat16_is_for_checked_predictions_on_the_cpu_and_never_under_fp32(monkeypatch):
