@@ -17,11 +17,17 @@ def forced_engine(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared():
-    """Real data and reference outputs, which are not part of the repository."""
+    """Real images and label maps, which are not part of the repository."""
     folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
         pytest.skip("needs the reference data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def published():
+    """The folder of the paper's tables."""
+    return Path(__file__).parent / "data/published"
 
 
 @pytest.fixture

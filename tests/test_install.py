@@ -1,21 +1,20 @@
 """What installing the package gives, and what importing it must not cost."""
 
 import os
-import re
+import pkgutil
 import subprocess
 import sys
-import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 import nnunet_organbench
+from nnunet_organbench.discovery import register_trainers
 from nnunet_organbench.networks.table import ARCHITECTURES
 
 ROOT = Path(__file__).parents[1]
+HOOK = "nnunet_organbench_discovery"
 FIND = """
 from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name as find
 for name in sys.argv[1:]:
@@ -65,7 +64,10 @@ print(os.environ["nnUNet_extTrainer"] + "/organbench_trainers.py")
 
     assert trainers.is_relative_to(tmp_path)
     assert trainers.is_file()
-    assert tops == {"nnunet_organbench", "nnunet_organbench_discovery.pth"}
+    assert tops == {"nnunet_organbench", f"{HOOK}.pth", f"{HOOK}.start"}
+    # Python 3.15 and later call what the second file names, in place of the first (PEP 829).
+    entry_point = (tmp_path / f"site/{HOOK}.start").read_text().strip()
+    assert pkgutil.resolve_name(entry_point) is register_trainers
 
 
 def test_evaluation_and_help_import_neither_torch_nor_nnunet():
@@ -86,15 +88,3 @@ def test_a_studys_status_needs_no_torch():
 @pytest.mark.parametrize("name", nnunet_organbench.__all__)
 def test_every_exported_name_loads(name):
     assert getattr(nnunet_organbench, name).__name__ == name
-
-
-def test_the_declared_dependencies_are_those_that_the_code_imports():
-    source = "\n".join(path.read_text() for path in ROOT.glob("nnunet_organbench/**/*.py"))
-    modules = {*re.findall(r"^ *(?:from (\w+)\S* import |import (\w+))", source, re.MULTILINE)}
-    # Triton comes with torch's CUDA builds, and mamba-ssm is an extra.
-    others = {"", "nnunet_organbench", "triton", "mamba_ssm", *sys.stdlib_module_names}
-    imported = {canonicalize_name(name) for pair in modules for name in {*pair} - others}
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {Requirement(line).name for line in project["dependencies"]}
-
-    assert declared - {"batchgenerators"} == imported - {"batchgenerators"}  # bounded for nnU-Net

@@ -96,8 +96,8 @@ def test_subgroups_come_from_totalsegmentators_meta_table(tmp_path):
     assert results["out"].subgroups.empty
 
 
-def test_the_papers_efficiency_table_is_a_table_of_costs(shared):
-    costs = read_costs(shared / "data/published/efficiency_a100.csv", ["unetr", "Swin UNETR"])
+def test_the_papers_efficiency_table_is_a_table_of_costs(published):
+    costs = read_costs(published / "efficiency_a100.csv", ["unetr", "Swin UNETR"])
     assert len(costs) == 2  # despite letter case and a non-breaking space
     assert dict(costs.loc["unetr"]) == {
         "parameters": 121.4e6, "gflops": 353, "seconds": 2.05, "peak_memory_gb": 4.0,

@@ -21,6 +21,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+
+pytest.importorskip("triton")
 import triton
 import triton.language as tl
 from torch.utils._pytree import tree_leaves

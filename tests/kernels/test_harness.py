@@ -1,5 +1,7 @@
 import pytest
 import torch
+
+pytest.importorskip("triton")
 import triton
 import triton.language as tl
 

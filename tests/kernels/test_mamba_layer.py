@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from nnunet_organbench.engine.parts import STOCK
+
+pytest.importorskip("triton")
 from nnunet_organbench.kernels import scan_triton
 from nnunet_organbench.networks.fast import offer
 from nnunet_organbench.networks.mamba import MAMBA_LAYERS, MambaLayer

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+pytest.importorskip("triton")
 from nnunet_organbench.kernels import scan_gated, scan_triton
 from nnunet_organbench.kernels.scan_gated import gated_scan, plain_gated_scan
 from tests.kernels.harness import CAPABILITIES, assert_as_accurate, assert_fits, compile_launches

@@ -2,6 +2,7 @@
 
 import json
 from math import prod
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,8 +20,8 @@ class ListedWidths(UMambaOptions):
         return self.widths
 
 
-def read_reference(shared, key):
-    return json.loads((shared / "spec" / "oracle" / f"{key}.json").read_text())
+def read_reference(key):
+    return json.loads((Path(__file__).parents[1] / f"data/oracle/{key}.json").read_text())
 
 
 def build(key, config):
@@ -50,8 +51,8 @@ def seeded_weight(seed, name, shape):
 
 
 @pytest.mark.parametrize("key", ["nnformer", "umamba_bot", "umamba_enc"])
-def test_checkpoints_have_the_authors_keys_and_shapes(shared, key):
-    reference = read_reference(shared, key)
+def test_checkpoints_have_the_authors_keys_and_shapes(key):
+    reference = read_reference(key)
     with torch.device("meta"):
         network = build(key, reference["config"])
 
@@ -75,8 +76,8 @@ def test_checkpoints_have_the_authors_keys_and_shapes(shared, key):
         ("umamba_enc", 0, torch.float64, 1e-4),
     ],
 )
-def test_outputs_equal_the_authors(shared, key, number, dtype, tolerance):
-    case = read_reference(shared, key)["numeric_cases"][number]
+def test_outputs_equal_the_authors(key, number, dtype, tolerance):
+    case = read_reference(key)["numeric_cases"][number]
     network = build(key, case["config"]).eval()
     assert layout(network.named_parameters()) == case["parameters"]
     image = np.random.RandomState(12345).standard_normal(case["input_shape"])

@@ -80,11 +80,9 @@ def test_a_miss_can_change_the_leader_with_the_rule():
     assert rankings.moved(means, METRICS["hd95_mm"])[1].all()
 
 
-def test_the_papers_figures_come_from_its_tables(shared):
-    folder = shared / "data/published"
-
+def test_the_papers_figures_come_from_its_tables(published):
     def overall(name, metric):
-        wide = pd.read_csv(folder / f"{name}.csv", index_col="model")
+        wide = pd.read_csv(published / f"{name}.csv", index_col="model")
         printed = wide.pop("overall")
         long = wide.reset_index().melt("model", var_name="organ", value_name=metric)
         means = analyse(Scores(long.assign(case="all"))).by_organ(metric).loc["overall"]
@@ -94,7 +92,7 @@ def test_the_papers_figures_come_from_its_tables(shared):
         return means, printed
 
     (amos, printed), (external, _) = overall("amos_dice", "dice"), overall("external_dice", "dice")
-    parameters = pd.read_csv(folder / "efficiency_a100.csv", index_col="model")["params_m"]
+    parameters = pd.read_csv(published / "efficiency_a100.csv", index_col="model")["params_m"]
 
     assert round(rankings.correlation(amos, external, "spearman"), 2) == 0.84
     assert round(rankings.size_correlations(amos, parameters)[0], 2) == -0.52
