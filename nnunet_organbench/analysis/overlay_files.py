@@ -1,27 +1,34 @@
 """A cohort's overlays: drawn from its label maps, or taken over from the run that scored them."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nnunet_organbench.analysis.folder import listed_hash, record_of
+from nnunet_organbench.analysis.folder import CASES, listed_hash, record_of
 from nnunet_organbench.files import digest
 from nnunet_organbench.report.parts import Picture
-from nnunet_organbench.stats.results import Results
+from nnunet_organbench.report.wanted import FAILING
+from nnunet_organbench.stats.assessed import Assessed
 
 _DESCRIPTION = ("name", "title", "caption", "width_px", "folded", "organ")
 
 
-def find_overlays(results: Results, cases_csv: bytes) -> list[Picture]:
-    """Draw the overlays, or else load those that were made for this very `cases.csv`."""
+def find_overlays(results: Assessed, tables: Mapping[str, bytes]) -> list[Picture]:
+    """Draw the overlays, or else load those that were made for these very CSV files."""
     if results.scores.read_case:
         from nnunet_organbench.report.overlays import overlays  # imports matplotlib
 
-        return overlays(results, results.scores.read_case)
+        return overlays(results, results.scores.read_case, results.judged)
     for table in results.scores.inputs.get("tables", ()):
         folder, record = Path(table).parent, record_of(Path(table))[0]
-        if record.get("outputs", {}).get("cases.csv") == listed_hash(cases_csv):
-            return [p for each in record.get("overlays", ()) if (p := _load(folder, each))]
+        same_scores, same_failures = (
+            name in tables and record.get("outputs", {}).get(name) == listed_hash(tables[name])
+            for name in (CASES, "failures.csv")
+        )
+        if same_scores:
+            kept = (p for each in record.get("overlays", ()) if (p := _load(folder, each)))
+            return [p for p in kept if same_failures or not p.name.startswith(FAILING)]
     return []
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 import nnunet_organbench.report
-from nnunet_organbench.analysis.folder import CASES, PROVENANCE, listed_hash, read_provenance
+from nnunet_organbench.analysis.folder import PROVENANCE, listed_hash, read_provenance
 from nnunet_organbench.analysis.overlay_files import describe_overlays, find_overlays
 from nnunet_organbench.files import digest
 from nnunet_organbench.io.sheets import name_key
+from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.names import match_names
 from nnunet_organbench.stats.results import Results
 
@@ -36,7 +37,7 @@ class ReportFiles:
 
 def report_files(
     out: Path,
-    results: Mapping[str, Results],
+    results: Mapping[str, Assessed],
     folders: Mapping[str, str],
     tables: Mapping[str, Mapping[str, bytes]],
     costs: pd.DataFrame | None,
@@ -53,7 +54,7 @@ def report_files(
 
     from nnunet_organbench.report.page import render  # imports matplotlib
 
-    overlays = {name: find_overlays(each, tables[name][CASES]) for name, each in results.items()}
+    overlays = {name: find_overlays(each, tables[name]) for name, each in results.items()}
     own_costs = {name: _costs_of(each, costs) for name, each in results.items()}
     page, parts = render(results, folders, own_costs, overlays)
     described = {name: describe_overlays(pictures) for name, pictures in overlays.items()}

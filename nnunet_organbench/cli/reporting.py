@@ -11,6 +11,7 @@ from nnunet_organbench.errors import InputError
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from nnunet_organbench.stats.acceptance import Acceptance
     from nnunet_organbench.stats.results import Results
 
 
@@ -32,6 +33,17 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
         help="the largest gap to the leader that does not matter, as in dice=0.01, hd95=2 or "
         "dice:pancreas=0.03; repeat it for more",
     )
+    add(
+        "--limits",
+        metavar="TOML",
+        help="limits by organ and metric, or 'example'; the report then opens with the pass rates",
+    )
+    add(
+        "--ratings",
+        type=Path,
+        metavar="TABLE",
+        help="model, case, organ, and clinicians' ratings or editing times",
+    )
     add("--no-report", action="store_true", help="write the CSV tables only")
     add("--case-table", type=Path, metavar="TABLE", help="subgroups: case, and sex, scanner, ...")
     add(
@@ -52,6 +64,8 @@ def result_options(args: argparse.Namespace) -> dict[str, Any]:
         "costs": args.costs,
         "seed": args.seed,
         "margin": _margins(args.margin),
+        "limits": args.limits,
+        "ratings": args.ratings,
     }
 
 
@@ -100,6 +114,9 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
             console.print(_within_margins(results))
     if results.tolerance_text:
         console.print(f"NSD is at {results.tolerance_text}.", results.penalty or "")
+    if judged := getattr(results, "judged", None):
+        console.print(_pass_rates(judged))
+        console.print(f"Pass rates under {judged.limits.name}, with their 95% intervals.")
     for finding in results.findings:
         console.print(f"WARNING: {finding}", style="bold red", soft_wrap=True)
     for note in results.notes:
@@ -116,6 +133,18 @@ def _table(first: str, *others: str, justify: Any = "right") -> "Table":
 
     columns = [Column(name, justify=justify, overflow="fold") for name in others]
     return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def _pass_rates(judged: "Acceptance") -> "Table":
+    from nnunet_organbench.wording import EMPTY
+
+    table = _table("organ", "model", "cases that pass", "required", "verdict", justify="left")
+    for row in judged.rates.itertuples():
+        rate = (
+            f"{row.passed} of {row.n} ({row.ci_low:.0%} to {row.ci_high:.0%})" if row.n else EMPTY
+        )
+        table.add_row(row.organ, row.model, rate, f"{100 * row.required:g}%", row.verdict)
+    return table
 
 
 def _one_model(results: "Results") -> "Table":
@@ -146,14 +175,14 @@ def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) ->
 
 
 def _within_margins(results: "Results") -> "Table":
-    from nnunet_organbench.metrics.catalog import METRICS
     from nnunet_organbench.stats.verdicts import LEADER, WITHIN
     from nnunet_organbench.wording import listing
 
     table = _table("organ", "margin", "the leader, and those shown within it", justify="left")
     verdicts = results.verdicts[results.verdicts["margin_verdict"].isin([LEADER, WITHIN])]
     for (column, organ), rows in verdicts.groupby(["metric", "organ"], sort=False):
-        margin = f"{METRICS[column].label} {rows['margin'].iloc[0]:g} {METRICS[column].unit}"
+        metric = results.cube.catalog[column]
+        margin = f"{metric.label} {rows['margin'].iloc[0]:g} {metric.unit}"
         table.add_row(organ, margin, listing(rows["model"]))
     return table
 

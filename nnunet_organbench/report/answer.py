@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.parts import Row, named_test, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.cube import OVERALL
@@ -81,7 +81,7 @@ def _by_organ(results: Results, verdicts: dict[tuple[str, str], list[Row]]) -> I
     if results.untested:
         return
     if beaten := [
-        f"{organ} ({METRICS[metric].label})"
+        f"{organ} ({results.cube.catalog[metric].label})"
         for (organ, metric), rows in verdicts.items()
         if winner in _with(rows, BEHIND)
     ]:

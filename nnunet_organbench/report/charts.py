@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
-from nnunet_organbench.report.parts import Row, named_test
+from nnunet_organbench.report.parts import Row, file_name, named_test
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.bootstrap import REPLICATES, Bootstrap
 from nnunet_organbench.stats.cube import OVERALL, by_case, with_overall
@@ -25,6 +25,7 @@ _VERDICT_TONES = {
     AHEAD: "ink",
     NOT_TESTED: "soft",
 }
+BOX_KEY = [("soft", "a case beyond the whiskers"), ("orange", "cases beyond the axis")]
 
 
 def cases(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
@@ -32,21 +33,24 @@ def cases(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
     values = with_overall(by_case(results.cube.values(metric.column)))
     order = _order(results)
     panels = [
-        _boxes(organ, values[order, :, place], results.ranked_models, metric)
+        boxes(organ, values[order, :, place], results.ranked_models, metric)
         for organ, place in _places(results, metric, organs)
     ]
     return Chart(
-        f"cases-{metric.column}",
+        f"cases-{file_name(metric)}",
         f"{heading(metric)} on each case",
-        "The box holds the middle half of the cases, and its line is the median. Whiskers reach "
-        "the last case within 1.5 boxes. At the right: the worst case. Overall shows each case's "
-        "mean over its organs.",
+        "The box holds the middle half of the cases, and its line is the median. The whiskers "
+        "reach up to 1.5 box lengths. The number at the right is the worst case. Overall shows "
+        "each case's mean over its organs.",
         panels,
-        [("soft", "a case beyond the whiskers"), ("orange", "cases beyond the axis")],
+        BOX_KEY,
     )
 
 
-def _boxes(organ: str, values: np.ndarray, models: list[str], metric: Metric) -> Panel:
+def boxes(
+    organ: str, values: np.ndarray, models: list[str], metric: Metric, rules: Sequence[float] = ()
+) -> Panel:
+    """Make a panel of box plots, from scores of shape (models, cases)."""
     q1, median, q3 = missing.quantiles(values, (0.25, 0.5, 0.75), 1)[..., None]
     outside = (values < q1 - 1.5 * (q3 - q1)) | (values > q3 + 1.5 * (q3 - q1))
     inside = np.hstack([np.where(outside, np.nan, values), q1, q3])
@@ -55,9 +59,11 @@ def _boxes(organ: str, values: np.ndarray, models: list[str], metric: Metric) ->
     reach = (np.nanmax(last) - np.nanmin(first)) / 2 or math.inf
     low = max(np.nanmin(values), np.nanmin(first) - reach)
     high = min(np.nanmax(values), np.nanmax(last) + reach)
-    limits, ticks = _axis(low, high)
+    limits, ticks = axis(min([low, *rules]), max([high, *rules]))
     pixel = (limits[1] - limits[0]) / Panel.plot_px
-    worst = (np.fmin if metric.higher_is_better else np.fmax).reduce(values, 1)
+    least, most = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+    is_signed = metric.higher_is_better is None
+    worst = np.where(-least > most if is_signed else bool(metric.higher_is_better), least, most)
     lines = []
     for m, model in enumerate(models):
         far = values[m, outside[m]]
@@ -75,7 +81,7 @@ def _boxes(organ: str, values: np.ndarray, models: list[str], metric: Metric) ->
             *(Mark(at, at, 5, "orange") for at in edges),
         ]
         lines.append(Line(model, [] if np.isnan(worst[m]) else marks, score(worst[m], metric)))
-    return Panel(organ, lines, limits, ticks)
+    return Panel(organ, lines, limits, ticks, rules)
 
 
 def gaps(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
@@ -88,7 +94,7 @@ def gaps(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
     ]
     margin = " The dashed line is the margin." if table["margin"].notna().any() else ""
     return Chart(
-        f"gaps-{metric.column}",
+        f"gaps-{file_name(metric)}",
         f"Gap to the leader on {heading(metric)}",
         f"How far each mean is behind the organ's best, with its 95% interval.{margin} Colours are "
         f"the verdicts of the {named_test(results)}. The intervals are not corrected.",
@@ -110,7 +116,7 @@ def _gaps(organ: str, rows: list[Row], models: list[str], metric: Metric) -> Pan
         mark = "▼ " if row["verdict"] == BEHIND else ""
         lines.append(Line(model, [m for m in marks if not math.isnan(m.start)], mark + note))
     ends = [*rules, *(end for line in lines for mark in line.marks for end in mark[:2])]
-    return Panel(organ, lines, *_axis(min(ends), max(ends)), rules)
+    return Panel(organ, lines, *axis(min(ends), max(ends)), rules)
 
 
 def significance(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
@@ -135,10 +141,10 @@ def significance(results: Results, metric: Metric, organs: Sequence[str]) -> Cha
         ]
         panels.append(_numbered(organ, lines, numbered_rows=True))
     return Chart(
-        f"significance-{metric.column}",
+        f"significance-{file_name(metric)}",
         f"Significance map on {metric.label}",
-        f"Each model against each other, by the {named_test(results)}. A column's number is that "
-        "of a row. Not separable does not mean equal.",
+        f"Every two models are compared by the {named_test(results)}. Column 1 is the model in "
+        "row 1, and so on. Two models that are not separable may still differ.",
         panels,
         [
             ("blue", "the row beats the column"),
@@ -168,11 +174,11 @@ def rank_stability(results: Results, metric: Metric, organs: Sequence[str]) -> C
             lines.append(Line(results.ranked_models[row], marks, note))
         panels[wanted[place]] = _numbered(wanted[place], lines)
     return Chart(
-        f"ranks-{metric.column}",
+        f"ranks-{file_name(metric)}",
         f"Rank stability on {metric.label}",
         f"A dot's area is how often the model takes that rank in {REPLICATES} bootstrap samples of "
-        f"the {results.design.resampled}. At the right: how often it is first, or tied for first. "
-        f"It needs {MIN_CASES} cases, and is not a test.",
+        f"the {results.design.resampled}. The number at the right is how often it is first, or "
+        f"tied for first. This needs {MIN_CASES} cases, and is not a test.",
         [panels[organ] for organ in wanted.values()],
     )
 
@@ -184,6 +190,8 @@ def lack(results: Results, kind: str, metric: Metric) -> str | None:
     """Say why a kind of chart cannot be drawn from these results, if it cannot."""
     if kind != "cases" and len(results.cube.models) == 1:
         return "There is one model, and it needs two."
+    if kind != "cases" and metric.higher_is_better is None:
+        return f"{metric.label} has a sign, so it is not ranked."
     if kind == "ranks" and not results.design.intervals:
         return results.untested
     if kind in ("gaps", "significance") and results.untested:
@@ -212,7 +220,7 @@ def _places(results: Results, metric: Metric, organs: Sequence[str]) -> Iterator
     return ((organ, places[organ]) for organ in organs if scored[organ])
 
 
-def _axis(low: float, high: float) -> tuple[tuple[float, float], list[tuple[float, str]]]:
+def axis(low: float, high: float) -> tuple[tuple[float, float], list[tuple[float, str]]]:
     """Return the limits of an axis that holds this range, and its ticks."""
     room = (high - low) / 25 if high - low > 1e-9 else abs(high) / 50 or 0.01
     low, high = low - room, high + room

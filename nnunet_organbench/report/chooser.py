@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nnunet_organbench.metrics.catalog import METRICS, Metric
 from nnunet_organbench.report.answer import too_few
 from nnunet_organbench.report.parts import Row, shown_organs
+from nnunet_organbench.stats.acceptance import FAIL, NOT_CHECKED
+from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import sign
 from nnunet_organbench.stats.verdicts import BEHIND, NOT_TESTED, NOT_WITHIN
-from nnunet_organbench.wording import digits
 
 _TASKS = {
     "radiotherapy": ("hd95_mm", "Radiotherapy: HD95 on the organs at risk"),
@@ -18,9 +20,10 @@ _TASKS = {
     "volumetry": ("dice", "Volumetry: Dice, then the cheapest model"),
 }
 _COSTS = {"seconds": "s a volume", "gflops": "GFLOPs", "parameters": "parameters"}
+_DROPPED = {FAIL: "fails the limits", NOT_CHECKED: "not checked against the limits"}
 
 
-def chooser_data(results: Results, costs: pd.DataFrame | None) -> dict[str, Any] | None:
+def chooser_data(results: Assessed, costs: pd.DataFrame | None) -> dict[str, Any] | None:
     """Return the data of `chooser.js`, as lists so that no name is ever a key."""
     cube, models, organs = results.cube, results.ranked_models, shown_organs(results)
     if len(models) < 2:
@@ -45,6 +48,22 @@ def chooser_data(results: Results, costs: pd.DataFrame | None) -> dict[str, Any]
         "metrics": {metric.column: _metric(results, metric, organs) for metric in cube.headline},
         "test": None if results.untested else results.design.test,
         "cost": None if costs is None else _cost(costs.reindex(models)),
+        "limits": _limits(results, organs) if results.judged else None,
+    }
+
+
+def _limits(results: Assessed, organs: list[str]) -> dict[str, Any]:
+    """Say by organ why each model is dropped, and whom each beats, in case the leader is."""
+    cube, models = results.cube, results.ranked_models
+    verdicts = results.acceptance.set_index(["organ", "model"])["verdict"].to_dict()
+    order = [cube.models.index(model) for model in models]
+    places = np.ix_([cube.organs.index(organ) for organ in organs], order, order)
+    return {
+        "dropped": [[_DROPPED.get(verdicts.get((o, m), ""), "") for m in models] for o in organs],
+        "beats": {
+            column: [[np.flatnonzero(row).tolist() for row in organ] for organ in beats[places]]
+            for column, beats in results.beats.items()
+        },
     }
 
 
@@ -55,7 +74,7 @@ def _metric(results: Results, metric: Metric, organs: list[str]) -> dict[str, An
     return {
         "label": metric.label,
         "unit": metric.unit,
-        "digits": digits(metric),
+        "digits": metric.digits,
         "sign": sign(metric),
         "mean": _lists(results.by_organ(metric.column).loc[organs]),
         "missed": _lists(results.by_organ(metric.column, "missed").loc[organs]),

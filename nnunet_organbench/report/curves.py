@@ -64,7 +64,7 @@ def learning_curves(training: pd.DataFrame) -> Picture:
                 axes.set_ylabel("" if place % columns else name)
                 axes.tick_params(labelbottom=axes is pair[1], labelleft=not place % columns)
                 axes.autoscale()
-        for pair in pairs[len(models) :]:
+        for pair in pairs[max(len(models), 1) :]:
             for axes in pair:
                 axes.remove()
         figure.legend(drawn.values(), drawn, loc="outside lower center", ncols=3)

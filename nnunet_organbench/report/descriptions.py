@@ -9,7 +9,8 @@ from nnunet_organbench.metrics.catalog import METRICS, Metric
 from nnunet_organbench.report.parts import Block, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import rankings
-from nnunet_organbench.stats.cube import OVERALL
+from nnunet_organbench.stats.assessed import Assessed
+from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import ranks
 from nnunet_organbench.wording import EMPTY, count, decimal, gap, heading, listing, score
@@ -43,7 +44,7 @@ def differences(results: Results) -> Iterator[Block]:
     widest = [organ for organ in organ_spread(results, metrics[0]).index if organ in first]
     if len(widest) > 1:
         yield (
-            f"The models' mean {metrics[0].label} spans most on {widest[0]} "
+            f"The models' mean {metrics[0].label} differs most on {widest[0]} "
             f"({first[widest[0]]}) and least on {widest[-1]} ({first[widest[-1]]})."
         )
     if results.cube.has_metric("hd95_mm"):
@@ -52,17 +53,18 @@ def differences(results: Results) -> Iterator[Block]:
             f"{listing(tier)} (up to {means[tier[-1]]:.2f} mm)" for tier in rankings.tiers(means)
         ]
         yield (
-            f"Split wherever the next mean is over {rankings.TIER_STEP - 1:.0%} larger, overall "
-            f"HD95 falls into {count(len(groups), 'tier')}: {'; '.join(groups)}. Tiers describe "
-            "the means and are not tested."
+            f"By overall HD95, the models form {count(len(groups), 'tier')}: {'; '.join(groups)}. "
+            f"A new tier starts where the next mean is over {rankings.TIER_STEP - 1:.0%} larger. "
+            "Tiers describe the means, and are not tested."
         )
     places = [results.by_organ(m.column, "rank").drop(OVERALL) for m in metrics]
     tops = (1, 3) if len(results.cube.models) > 3 else (1,)
     yield Table(
         "top-counts",
         f"Top-1{' and top-3' * (3 in tops)} counts",
-        "Organs on which the model's mean is among that many best. A tie with a model that is "
-        "not among them is counted apart. Not tested.",
+        "The number of organs on which the model has the best mean"
+        f"{', or one of the best three' * (3 in tops)}. "
+        "Ties for the last such place are counted separately. This is not tested.",
         ["Model", *(f"{m.label} top {top}" for m in metrics for top in tops)],
         [
             [model, *(_top_count(place, model, top) for place in places for top in tops)]
@@ -95,7 +97,7 @@ def sensitivity(results: Results) -> Iterator[Block]:
     if rules and cube.missed.any():
         yield from _variants(results, rules, METRICS["hd95_mm"], "missed", "the missed-organ rule")
     elif rules:
-        yield "No model missed an organ, so the missed-organ rule moves nothing."
+        yield "No model missed an organ, so the rule for missed organs changes nothing."
 
 
 def _variants(
@@ -154,7 +156,7 @@ def _worst_cases(results: Results, metric: Metric, name: str) -> Table:
     return Table(
         name,
         f"Each organ's worst cases on {metric.label}",
-        f"{heading(metric)} on the cases with the worst mean over models, up to {_WORST} an organ. "
+        f"{heading(metric)} on each organ's {_WORST} cases with the worst mean over the models. "
         "Where every model fails, check the reference.",
         ["Organ", "Case", *results.ranked_models],
         rows,
@@ -177,13 +179,37 @@ def false_positives(results: Results) -> Iterator[Table]:
         )
 
 
+def optimistic(results: Assessed) -> Iterator[Table]:
+    """Yield the means of the models that were chosen on these very cases."""
+    if results.optimistic.empty:
+        return
+    cube = ScoreCube(results.optimistic)
+    metrics = [metric for metric in results.cube.headline if cube.has(metric.column)]
+    means = {metric: cube.means(cube.values(metric.column)) for metric in metrics}
+    places = {organ: place for place, organ in enumerate([*cube.organs, OVERALL])}
+    yield Table(
+        "optimistic",
+        "Optimistic scores: models that were chosen on these cases",
+        "These means are too good, because the same cases chose the models. So they get no rank "
+        "and no verdict here. Judge these models on another cohort.",
+        ["Organ", "Model", *(f"{heading(metric)}, optimistic" for metric in metrics)],
+        [
+            [organ, model, *(score(means[k][m, places[organ]], k) for k in metrics)]
+            for organ in [OVERALL, *shown_organs(results)]
+            for m, model in enumerate(cube.models)
+            if organ in places
+        ],
+        labels=2,
+    )
+
+
 def subgroups(results: Results) -> Iterator[Table]:
     """Yield the overall means within each variable of the case table."""
     overall = results.subgroups[results.subgroups["organ"] == OVERALL]
     for number, (variable, table) in enumerate(overall.groupby("variable", sort=False), 1):
         cells = {
             (row.metric, row.level, row.model): Cell(
-                score(row.mean, METRICS[row.metric]), f"n={row.n}"
+                score(row.mean, results.cube.catalog[row.metric]), f"n={row.n}"
             )
             for row in table.itertuples()
         }
@@ -222,7 +248,7 @@ def efficiency(results: Results, costs: pd.DataFrame) -> Iterator[Block]:
     yield Table(
         "efficiency",
         "Models and their costs",
-        "As given in the table of costs. Times compare only on one device.",
+        "As given in the table of costs. Compare times only if they are from one device.",
         ["Model", *map(str.title, words), *(form[0] for form in shown.values()), heading(metric)],
         [
             [

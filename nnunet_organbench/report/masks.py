@@ -39,6 +39,15 @@ def _from(box: Box, origin: Box) -> Box:
     )
 
 
+def on_slices(predicted: Crop, truth: Crop) -> Crop:
+    """Keep a prediction on the axial slices that the reference has."""
+    if predicted is None or truth is None:
+        return predicted
+    box = (*predicted[0][:2], truth[0][2])
+    mask = within(predicted, box) & truth[1].any(axis=(0, 1))
+    return (box, mask) if mask.any() else None
+
+
 def largest_error(truth: Crop, predicted: Crop, spacing_mm: Sequence[float]) -> np.ndarray:
     """Return the wrong voxel with the most wrong voxels near it: what costs most overlap."""
     wrong = [

@@ -5,8 +5,10 @@ from importlib.metadata import version
 
 import numpy as np
 
-from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.metrics.catalog import CORE, OWN
 from nnunet_organbench.report.parts import tolerances
+from nnunet_organbench.scoring.observers import OBSERVERS
+from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.bootstrap import REPLICATES
 from nnunet_organbench.stats.design import MIN_CASES
 from nnunet_organbench.stats.results import Results
@@ -22,10 +24,12 @@ _CONVENTIONS = {
 }
 
 
-def methods(results: Results) -> Iterator[str]:
+def methods(results: Assessed) -> Iterator[str]:
     """Yield the paragraph, then the notes that a reader needs beside it."""
     yield " ".join([*_cohort(results), *_scoring(results), *_means(results), *_tests(results)])
     cube = results.cube
+    yield from filter(None, [" ".join(_definitions(results)), " ".join(_limits(results))])
+    yield from departures(results)
     tolerance, finest = cube.values("tolerance_mm"), cube.values("finest_spacing_mm")
     if coarse := ((tolerance < finest * (1 - 1e-4)) & cube.scored).any(axis=(0, 1, 3)).sum():
         yield (
@@ -34,6 +38,33 @@ def methods(results: Results) -> Iterator[str]:
         )
     yield from results.notes
     yield from (f"Read: {line}" for line in results.scores.reading)
+
+
+def departures(results: Assessed) -> Iterator[str]:
+    """Yield how each variant or baseline differs from the shared recipe."""
+    for model in results.ranked_models:
+        if how := results.departures.get(model):
+            yield f"{model} departs from the shared recipe, as declared: {how.rstrip('.')}."
+
+
+def _definitions(results: Results) -> Iterator[str]:
+    for metric in results.cube.metrics:
+        if metric.group != CORE and metric.definition:
+            yield metric.definition
+        if metric.group == OWN and metric.higher_is_better is not None:
+            better = "higher" if metric.higher_is_better else "lower"
+            yield f"For {metric.label}, {better} is better."
+
+
+def _limits(results: Assessed) -> Iterator[str]:
+    if results.judged:
+        yield (
+            f"Each case was checked against the limits in {results.judged.limits.name}, with a "
+            "score equal to its limit passing. A missed organ failed. Pass rates have exact "
+            "(Clopper-Pearson) 95% intervals, which take the cases to be independent."
+        )
+        if results.design.seeds:
+            yield "A case passed only if it passed with every seed."
 
 
 def _cohort(results: Results) -> Iterator[str]:
@@ -65,6 +96,8 @@ def _scoring(results: Results) -> Iterator[str]:
         yield "The scores were read from tables that do not record how each metric was defined."
     if used := tolerances(results):
         yield f"The NSD tolerance was {used}."
+    if settings.get("tolerance") == OBSERVERS:
+        yield "It was each organ's median HD95 between two people who drew the same case."
     if unset := settings.get("organs_without_tolerance"):
         yield f"The chosen tolerances have none for {listing(unset)}, which kept the default."
     if "missed" in settings:
@@ -123,8 +156,8 @@ def _tests(results: Results) -> Iterator[str]:
     )
     if results.margins:
         margins = (
-            f"{size:g} {METRICS[metric].unit}".strip()
-            + f" on {METRICS[metric].label}{organ and f' for {organ}'}"
+            f"{size:g} {results.cube.catalog[metric].unit}".strip()
+            + f" on {results.cube.catalog[metric].label}{organ and f' for {organ}'}"
             for (metric, organ), size in results.margins.items()
         )
         yield (

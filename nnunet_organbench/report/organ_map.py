@@ -8,7 +8,7 @@ import numpy as np
 
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
-from nnunet_organbench.report.parts import Row, counts, named_test, p_value
+from nnunet_organbench.report.parts import Row, counts, file_name, named_test, organs_with, p_value
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED, WITHIN
@@ -63,7 +63,7 @@ def organ_map(
     results: Results, metric: Metric, organs: Sequence[str], context: str = ""
 ) -> OrganMap:
     """Give each organ and model its mean, its gap to the leader and its verdict."""
-    verdicts = results.verdict_rows
+    verdicts, organs = results.verdict_rows, organs_with(results, metric, organs)
     groups = {organ: verdicts.get((organ, metric.column), []) for organ in organs}
     others = [row for rows in groups.values() for row in rows if row["rank"] > 1]
     steps = _steps([row["mean_difference"] for row in others])
@@ -75,11 +75,12 @@ def organ_map(
     caption = f"{better} is better. Each cell has the mean and, under it, the gap to the best mean."
     if not results.untested:
         caption += (
-            f" Verdicts: {named_test(results)}, but not across organs, so a few may be chance."
+            f" The verdicts come from the {named_test(results)}. They are not corrected across "
+            "organs, so a few may be due to chance."
         )
     title = f"{heading(metric)}: who leads on each organ"
     header = ["Organ", *results.ranked_models]
-    name = f"map-{metric.column}"
+    name = f"map-{file_name(metric)}"
     table = Table(name, title, caption, header, lines, by_model=True, context=context)
     return OrganMap(metric, table, _key(table, steps))
 

@@ -9,23 +9,31 @@ import pandas as pd
 
 from nnunet_organbench import wording
 from nnunet_organbench.progress import progress
-from nnunet_organbench.report import answer, charts, descriptions, figures
+from nnunet_organbench.report import acceptance, answer, charts, descriptions, figures, measures
 from nnunet_organbench.report.agreement import agreement
 from nnunet_organbench.report.canvas import house_style
 from nnunet_organbench.report.chooser import chooser_data
-from nnunet_organbench.report.methods import methods
+from nnunet_organbench.report.curves import training_section
+from nnunet_organbench.report.methods import departures, methods
+from nnunet_organbench.report.observers import observer_section
 from nnunet_organbench.report.organ_map import OrganMap, organ_map
-from nnunet_organbench.report.overlays import MAX_ORGANS
 from nnunet_organbench.report.panels import TONES, Chart
 from nnunet_organbench.report.parts import Block, Picture, Section, context, shown_organs
+from nnunet_organbench.report.risk import risk_section
 from nnunet_organbench.report.score_tables import ScoreTables
 from nnunet_organbench.report.tables import Table
 from nnunet_organbench.report.templating import environment
+from nnunet_organbench.report.wanted import FAILING, MAX_ORGANS
+from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 
 _FOLDERS = {"tex": "tables", "md": "tables", "png": "figures", "pdf": "figures", "svg": "figures"}
+# What a missing section needs. The others are only for those who ask for them.
 _NEEDS = {
+    "Acceptance": "limits by organ and metric (--limits)",
+    "Observers": "other people's contours of the same cases (organbench-evaluate --observers)",
+    "Quality flags": "predictions with the quality.csv that organbench predict writes",
     "Chooser": "two models",
     "Agreement": "two cohorts (organbench compare --cohort)",
     "Gaps": "two models that can be tested (see Tests)",
@@ -45,6 +53,7 @@ class _Cohort:
     name: str
     folder: str
     results: Results
+    acceptance: list[Section]
     headline: list[str]
     remarks: list[str]
     maps: list[OrganMap]
@@ -55,7 +64,7 @@ class _Cohort:
 
 
 def render(
-    results: Mapping[str, Results],
+    results: Mapping[str, Assessed],
     folders: Mapping[str, str],
     costs: Mapping[str, pd.DataFrame | None],
     overlays: Mapping[str, list[Picture]],
@@ -76,11 +85,18 @@ def render(
     between = list(agreement(results))
     files = dict(_files("", between))
     for cohort in cohorts:
-        blocks = (block for section in cohort.sections for block in section.blocks)
+        sections = [*cohort.acceptance, *cohort.sections]
+        blocks = (block for section in sections for block in section.blocks)
         files.update(_files(cohort.folder, [*cohort.maps, *cohort.opening, *blocks]))
     page = environment().get_template("report.html")
+    judged = any(each.judged for each in results.values())
     return page.render(
-        cohorts=cohorts, agreement=between, findings=findings(results), tones=TONES, wording=wording
+        title="Do the contours meet the limits?" if judged else "Which model, for which organ?",
+        cohorts=cohorts,
+        agreement=between,
+        findings=findings(results),
+        tones=TONES,
+        wording=wording,
     ), files
 
 
@@ -99,7 +115,7 @@ def findings(results: Mapping[str, Results]) -> list[str]:
 def _cohort(
     name: str,
     folder: str,
-    results: Results,
+    results: Assessed,
     costs: pd.DataFrame | None,
     overlays: list[Picture],
     cohorts: int,
@@ -111,22 +127,43 @@ def _cohort(
         if not charts.lack(results, "map", metric)
     ]
     opening = [] if maps else [_placed(ScoreTables(results).one_model(), results, name)]
-    parts, sections = _parts(results, organs, costs, overlays), []
+    failing = [picture for picture in overlays if picture.name.startswith(FAILING)]
+    judged = [
+        Section(title, placed)
+        for title, blocks in _acceptance(results, failing).items()
+        if (placed := [_placed(block, results, name) for block in blocks])
+    ]
+    parts, sections = _parts(results, organs, costs, overlays[len(failing) :]), []
     with progress("Making the report", len(parts)) as advance:
         for title, blocks in parts.items():
             sections.append(Section(title, [_placed(b, results, name) for b in chain(*blocks)]))
             advance(1)
     headline, remarks = list(answer.headline(results)), list(_remarks(results))
     chooser = chooser_data(results, costs)
-    present = {"Chooser": chooser, "Agreement": cohorts > 1} | {s.title: s.blocks for s in sections}
+    present: dict[str, object] = {
+        "Acceptance": judged,
+        "Chooser": chooser,
+        "Agreement": cohorts > 1,
+    }
+    present |= {section.title: section.blocks for section in sections if section.title in _NEEDS}
     missing = [f"{title}: needs {_NEEDS[title]}." for title in present if not present[title]]
     return _Cohort(
-        name, folder, results, headline, remarks, maps, opening, chooser, sections, missing
+        name, folder, results, judged, headline, remarks, maps, opening, chooser, sections, missing
     )
 
 
+def _acceptance(results: Assessed, pictures: list[Picture]) -> dict[str, Iterable[Block]]:
+    """Return the sections that open the report if there are limits."""
+    if not results.judged:
+        return {}
+    return {
+        "Acceptance": acceptance.pass_rates(results, results.judged),
+        "Failing cases": acceptance.failing_cases(results.judged, pictures),
+    }
+
+
 def _parts(
-    results: Results, organs: list[str], costs: pd.DataFrame | None, overlays: list[Picture]
+    results: Assessed, organs: list[str], costs: pd.DataFrame | None, overlays: list[Picture]
 ) -> dict[str, list[Iterable[Block]]]:
     """Return each section's parts, which are made only as they are reached."""
     tables, several = ScoreTables(results), len(results.cube.models) > 1
@@ -137,21 +174,27 @@ def _parts(
                 yield replace(charts.KINDS[kind](results, metric, organs), folded=place > 0)
 
     return {
+        "Observers": [observer_section(results)],
+        "Ratings": [measures.ratings(results)],
+        "Lesions": [measures.lesions(results)],
+        "Radiotherapy": [measures.radiotherapy(results)],
         "Cases": [chart("cases")],
         "Gaps": [chart("gaps")],
         "Significance": [chart("significance")],
         "Ranks": [chart("ranks"), tables.ranks()] if several and results.design.intervals else [],
         "Overlays": [_overlays(results, overlays)],
         "Scores": [
-            *(tables.overall(), tables.seeds(), answer.leaders(results)),
-            *(figures.heat_map(results), tables.per_organ()),
+            *(tables.overall(), descriptions.optimistic(results), tables.seeds()),
+            *(answer.leaders(results), figures.heat_map(results), tables.per_organ()),
         ],
+        "Training": [training_section(results, results.training)],
         "Tests": [[results.untested] if results.untested else tables.tests()],
         "Failures": [
             descriptions.false_positives(results),
             tables.failures(),
             descriptions.worst_cases(results),
         ],
+        "Quality flags": [risk_section(results.flags)],
         "Where models differ": (
             [descriptions.differences(results), figures.dice_against_hd95(results)]
             if several
@@ -180,12 +223,19 @@ def _placed(block: Block, results: Results, cohort: str) -> Block:
     return block
 
 
-def _remarks(results: Results) -> Iterator[str]:
+def _remarks(results: Assessed) -> Iterator[str]:
     """Yield what a reader must know to read the map."""
     if results.design.over_runs and not results.untested:
         yield (
-            "These verdicts allow for the noise between training runs, so they concern the "
+            "These verdicts allow for the noise between training runs. So they are about the "
             "architectures and their recipe, on this data set."
+        )
+    yield from departures(results)
+    if not results.optimistic.empty:
+        yield (
+            "Not ranked here, because they were chosen on these cases: "
+            f"{wording.listing(results.optimistic['model'].unique())}. Their optimistic means are "
+            "under Scores."
         )
     yield from filter(None, [results.penalty, results.false_positive_note])
     if (shown := len(shown_organs(results))) < (organs := results.cube.counts[2]):

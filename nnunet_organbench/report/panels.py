@@ -59,6 +59,7 @@ class Panel:
         rules: Places at which to draw a line across all rows.
         names_on_top: The ticks are names, and stand upright above the rows.
         numbered: Each name is followed by its row's number.
+        organ: What the page's filter takes it for, if not its title.
     """
 
     title: str
@@ -70,6 +71,7 @@ class Panel:
     row_px: float = 16
     names_on_top: bool = False
     numbered: bool = False
+    organ: str = ""
 
     @cached_property
     def names(self) -> list[list[str]]:

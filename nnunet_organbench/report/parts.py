@@ -2,11 +2,13 @@
 
 import base64
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnunet_organbench.metrics.catalog import METRICS
+from nnunet_organbench.files import digest
+from nnunet_organbench.metrics.catalog import CORE, METRICS, Metric
 from nnunet_organbench.report.panels import Chart
 from nnunet_organbench.report.tables import Table
 from nnunet_organbench.stats.results import Results
@@ -68,6 +70,20 @@ def shown_organs(results: Results) -> list[str]:
     means = results.by_organ(cube.headline[0].column).loc[cube.scored_organs]
     widest = set((means.max(axis=1) - means.min(axis=1)).fillna(0).nlargest(most).index)
     return [organ for organ in cube.scored_organs if organ in widest]
+
+
+def organs_with(results: Results, metric: Metric, organs: Sequence[str]) -> list[str]:
+    """Leave out the organs that a metric is not meant for, as lesion F1 is not for the liver."""
+    if metric.group == CORE:
+        return list(organs)
+    scored = results.by_organ(metric.column).notna().any(axis=1)
+    return [organ for organ in organs if scored[organ]]
+
+
+def file_name(metric: Metric) -> str:
+    """Name a metric in a file's name. A user's own may be called anything."""
+    plain = re.sub(r"[^a-z0-9_]+", "_", metric.column.lower())[:40]
+    return plain if plain == metric.column else f"{plain}_{digest(metric.column.encode(), 6)}"
 
 
 def named_test(results: Results) -> str:

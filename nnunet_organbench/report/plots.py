@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nnunet_organbench.errors import InputError, unknown_choice
+from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.names import find_metric, find_organ
-from nnunet_organbench.stats.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class PlottableResults(Results):
+class PlottableResults(Assessed):
     """One cohort's tables, which can draw the report's charts."""
 
     def plot(

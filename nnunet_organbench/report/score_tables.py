@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.catalog import CORE, OWN, Metric
 from nnunet_organbench.report.parts import (
     Block,
     Row,
     counts,
+    file_name,
     named_test,
+    organs_with,
     p_value,
     percent,
     shown_organs,
@@ -24,8 +26,8 @@ from nnunet_organbench.stats.verdicts import BEHIND, NOT_TESTED
 from nnunet_organbench.wording import EMPTY, decimal, gap, gap_interval, heading, score
 
 _BOLD = (
-    " Bold: the best mean, and the models that the test does not put behind it, which does not "
-    "make them equal ({})."
+    " Bold marks the best mean, and the models that the test does not put behind it. That does "
+    "not make them equal. The test is the {}."
 )
 
 
@@ -50,9 +52,11 @@ class ScoreTables:
         caption = f"Mean of the organ means ± SD over {' or, with one fold, '.join(spreads)}."
         if self.results.design.intervals:
             caption += " Under it, the 95% interval of the mean."
-        caption += " n counts cases; missed and spurious count organs"
+        caption += " n is the number of cases. Missed and spurious are numbers of organs"
         caption += ", over all seeds." if self.results.design.seeds else "."
-        others = [metric for metric in self.cube.metrics if metric not in self.cube.headline]
+        # The other groups have sections of their own.
+        rest = (metric for metric in self.cube.metrics if metric not in self.cube.headline)
+        others = [metric for metric in rest if metric.group in (CORE, OWN)]
         yield self._overall("overall", "Overall scores", caption + self.bold, self.cube.headline)
         if others:
             yield self._overall("overall-other", "Other overall scores", caption, others)
@@ -71,8 +75,8 @@ class ScoreTables:
         """Yield each headline metric by organ and model."""
         for metric in self.cube.headline:
             caption = "Means, with the cases scored and any missed or spurious organs."
-            if metric.unit and self.cube.missed.any():
-                caption += " Where an organ was missed, also the mean over found organs alone."
+            if metric.is_distance and self.cube.missed.any():
+                caption += ' "Found" is the mean without the missed organs.'
             title = f"{heading(metric)} by organ"
             yield self._matrix("organ", title, caption + self.bold, metric, self._mean)
 
@@ -98,7 +102,7 @@ class ScoreTables:
         yield Table(
             "seeds",
             "Spread between seeds",
-            "The SD of the seeds' overall means; under it, the lowest and the highest of them. "
+            "The SD of the seeds' overall means. Under it are the lowest and the highest of them. "
             "Each organ's SD is in summary.csv.",
             ["Model", "Seeds", *map(heading, self.cube.headline)],
             rows,
@@ -116,8 +120,8 @@ class ScoreTables:
                     lambda row, _: Cell(percent(row["failure_rate"])),
                 )
             caption = (
-                "The score that the worst 5% of cases fall short of; under it, that of the worst "
-                "25% and the median."
+                "The worst 5% of cases do not reach this score. Under it are the score that the "
+                "worst 25% do not reach, and the median."
             )
             yield self._matrix("tail", f"Worst 5% of {heading(metric)}", caption, metric, _tail)
 
@@ -138,9 +142,9 @@ class ScoreTables:
             yield "The paper's own test is not shown. It needs fixed models on a held-out set."
             return
         yield (
-            "The paper's own test follows, for comparison with the literature. No verdict rests on "
-            "it: when its reference is picked from the same data, it finds gaps between identical "
-            "models far more often than 5% of the time."
+            "The paper's own test follows, so that you can compare with other studies. No verdict "
+            "depends on it. If its reference model is picked from the same data, it finds gaps "
+            "between identical models far more often than 5% of the time."
         )
         for metric in self.cube.headline:
             yield self._published(metric)
@@ -166,9 +170,8 @@ class ScoreTables:
         return Table(name, title, caption, ["Model", *header], rows, folded=name != "overall")
 
     def _mean(self, row: Row, metric: Metric) -> Cell:
-        found = (
-            f", found {score(row['mean_found'], metric)}" if metric.unit and row["missed"] else ""
-        )
+        penalised = metric.is_distance and row["missed"]
+        found = f", found {score(row['mean_found'], metric)}" if penalised else ""
         return Cell(score(row["mean"], metric), counts(row) + found)
 
     def _matrix(
@@ -180,7 +183,7 @@ class ScoreTables:
         cell: Callable[[Row, Metric], Cell],
     ) -> Table:
         rows: list[list[Cell | str]] = []
-        for organ in self.organs:
+        for organ in organs_with(self.results, metric, self.organs):
             rows.append([organ])
             for model in self.models:
                 key = (model, organ, metric.column)
@@ -189,7 +192,7 @@ class ScoreTables:
                 rows[-1].append(Cell(plain.text, plain.detail, strong))
         header = ["Organ", *self.models]
         return Table(
-            f"{kind}-{metric.column}", title, caption, header, rows, by_model=True, folded=True
+            f"{kind}-{file_name(metric)}", title, caption, header, rows, by_model=True, folded=True
         )
 
     def _evidence(self, metric: Metric, organs: list[str], kind: str, scope: str) -> Table:
@@ -213,7 +216,7 @@ class ScoreTables:
                 )
         header = ["Organ", "Model", "Mean", "Leader", "Gap", "95% interval", "n", "Leader wins"]
         return Table(
-            f"{kind}-{metric.column}",
+            f"{kind}-{file_name(metric)}",
             f"All-pairs test on {heading(metric)}, {scope}",
             f"The gap is how far the model's mean is behind the leader's. p is from the "
             f"{named_test(self.results)}. The interval is not corrected. A tie is not a win.",
@@ -229,7 +232,7 @@ class ScoreTables:
         cells = {
             (row.organ, row.challenger): Cell(
                 row.band or EMPTY,
-                f"{decimal(row.median_difference, 2 if metric.unit else 4, signed=True)}"
+                f"{decimal(row.median_difference, metric.digits + metric.is_share, signed=True)}"
                 f", {percent(row.win_rate)}, n={row.n}",
             )
             for row in tests.itertuples()
@@ -237,14 +240,17 @@ class ScoreTables:
         others = [model for model in self.models if model != reference]
         how = "named by the user" if self.results.reference_model else "picked for its best mean"
         return Table(
-            f"published-{metric.column}",
+            f"published-{file_name(metric)}",
             f"Published test on {heading(metric)}",
             f"One-sided Wilcoxon signed-rank test of {reference} ({how}) against each model, "
             "Holm-corrected over organs; overall is uncorrected. *** p < 0.001, ** p < 0.01, "
-            "* p < 0.05, n.s. not significant. With it, the median difference, win rate and n. "
-            "Not a verdict.",
+            "* p < 0.05, n.s. not significant. Under each are the median difference, the win "
+            "rate and n. This is not a verdict.",
             ["Organ", *others],
-            [[organ, *(cells[organ, model] for model in others)] for organ in self.organs],
+            [
+                [organ, *(cells[organ, model] for model in others)]
+                for organ in organs_with(self.results, metric, self.organs)
+            ],
             by_model=True,
             folded=True,
         )

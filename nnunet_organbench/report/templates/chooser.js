@@ -8,20 +8,39 @@ function write(element, text) {
   element.replaceChildren(...words.flatMap((word) => [word, document.createElement("wbr")]));
 }
 
+const isDropped = (data, organs, m) => organs.some((o) => data.limits?.dropped[o][m]);
+
+/** If the limits drop an organ's leader, return the best model that is left. Otherwise null. */
+function newLeader(data, task, organs, o) {
+  const metric = data.metrics[task.metric];
+  const merit = (m) => metric.sign * metric.mean[o][m];
+  const scored = [...data.models.keys()].filter((m) => metric.mean[o][m] !== null);
+  const order = scored.sort((a, b) => merit(b) - merit(a) || (data.models[a] < data.models[b] ? -1 : 1));
+  const best = order.find((m) => !isDropped(data, organs, m));
+  return best === undefined || best === order[0] ? null : best;
+}
+
 /** One row for each model on the ticked organs, best first. The verdicts come from the data. */
 function standings(data, task, organs) {
   const metric = data.metrics[task.metric];
+  const leaders = new Map(organs.map((o) => [o, newLeader(data, task, organs, o)]));
+  const objection = (o, m) => {
+    if (leaders.get(o) === null || metric.mean[o][m] === null) return metric.objection[o][m];
+    return data.limits.beats[task.metric]?.[o][leaders.get(o)].includes(m) ? "behind" : "";
+  };
   const rows = data.models.map((name, m) => {
+    const dropped = isDropped(data, organs, m);
     const means = organs.map((o) => metric.mean[o][m]);
     const value = task.id === "surgery" ? Math.max(...means) : sum(means) / means.length;
     const missed = organs.map((o) => metric.missed[o][m]);
     const objections = new Map();
     for (const o of organs) {
-      const why = metric.objection[o][m];
+      const why = dropped ? data.limits.dropped[o][m] : data.test && objection(o, m);
       if (why) objections.set(why, [...(objections.get(why) ?? []), data.organs[o]]);
     }
     return {
       name,
+      dropped,
       value: means.includes(null) ? null : value,
       missed: missed.includes(null) ? "–" : sum(missed),
       objections: [...objections].map(([why, names]) => `${why}: ${brief(names)}`).join("; "),
@@ -29,10 +48,17 @@ function standings(data, task, organs) {
     };
   });
   const place = (row) => (row.value === null ? Number.MAX_VALUE : -metric.sign * row.value);
-  return rows.sort((a, b) => place(a) - place(b));
+  return rows.sort((a, b) => a.dropped - b.dropped || place(a) - place(b));
 }
 
 function advice(data, task, organs, rows) {
+  const dropped = rows.filter((row) => row.dropped).map((row) => row.name);
+  if (dropped.length === rows.length) return "No shortlist: no model passes the limits on every ticked organ.";
+  const ranking = compare(data, task, organs, rows.filter((row) => !row.dropped));
+  return dropped.length ? `${ranking} Dropped by the limits: ${brief(dropped)}.` : ranking;
+}
+
+function compare(data, task, organs, rows) {
   const metric = data.metrics[task.metric];
   const named = (test) => organs.filter(test).map((o) => data.organs[o]);
   const lacking = named((o) => metric.mean[o].every((mean) => mean === null));
@@ -50,15 +76,18 @@ function advice(data, task, organs, rows) {
     return "No shortlist: every model falls short on a ticked organ. Weigh the organs, or use a model for each.";
   }
   const sentences = [`Shortlist: ${listing(shortlist.map((row) => row.name))}.`];
-  const [withMargin, without] = [named((o) => metric.margin[o]), named((o) => !metric.margin[o])];
+  // A margin was tested against the leader of all models, so it says nothing once that is dropped.
+  const isKept = (o) => newLeader(data, task, organs, o) === null;
+  const withMargin = named((o) => isKept(o) && metric.margin[o]);
+  const without = named((o) => isKept(o) && !metric.margin[o]);
+  const replaced = named((o) => !isKept(o));
   const several = shortlist.length > 1;
   if (withMargin.length) {
     sentences.push(`On ${brief(withMargin)}, ${several ? "each" : "it"} leads on ${metric.label} or is shown to be within the margin.`);
   }
-  if (without.length) {
-    const whom = several ? "them" : "it";
+  for (const [names, best] of [[without, `${metric.label} leader`], [replaced, "best model that passes"]]) {
     const caveat = several ? ", which does not make them equal" : "";
-    sentences.push(`On ${brief(without)}, the ${data.test} does not put ${whom} behind the ${metric.label} leader${caveat}.`);
+    if (names.length) sentences.push(`On ${brief(names)}, the ${data.test} does not put ${several ? "them" : "it"} behind the ${best}${caveat}.`);
   }
   const few = named((o) => metric.few[o]);
   if (few.length) sentences.push(`There are too few cases to separate any models on ${brief(few)}.`);
@@ -78,7 +107,7 @@ function fill(table, data, task, rows) {
     [metric.unit ? `${title} (${metric.unit})` : title, (row) => row.value?.toFixed(metric.digits) ?? "–"],
     ["Missed organs", (row) => row.missed],
     data.cost && [`Cost (${data.cost.unit})`, (row) => row.cost.toLocaleString("en", { maximumSignificantDigits: 3 })],
-    data.test && ["Off the shortlist because", (row) => row.objections || "–", "wide"],
+    (data.test || data.limits) && ["Off the shortlist because", (row) => row.objections || "–", "wide"],
   ].filter(Boolean);
   const add = (line, tag, text, className = "") =>
     write(line.appendChild(Object.assign(document.createElement(tag), { className })), text);
