@@ -12,13 +12,13 @@ import pandas as pd
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import PathLike, digest
 from nnunet_organbench.io.discovery.paths import Predictions, name_models
+from nnunet_organbench.io.naming.name_map import REFERENCE, load_name_map
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.scoring.tolerances import DEFAULT_MM
 from nnunet_organbench.wording import listing
 
 OBSERVERS = "observers"  # as a tolerance
-REFERENCE = "reference"  # as an observer
 
 Observers = Mapping[str, PathLike] | Sequence[tuple[str | None, PathLike]]
 _Pairs = dict[tuple[str, str], Scores]
@@ -50,7 +50,12 @@ def score_with_observers(
     if derives:
         first = _score_pairs(reference, people, options | {"tolerance": DEFAULT_MM}, "first")
         options["tolerance"] = observer_tolerances(_table(first))
-    scores = score_folders(reference, predictions, **options)
+    for_models = {}
+    if options.get("names") is not None:  # or the observers' tables would seem to be mistyped
+        names = load_name_map(options["names"])
+        tables = {table: names.sources[table] for table in names.others(people)}
+        for_models["names"] = replace(names, sources=tables)
+    scores = score_folders(reference, predictions, **options | for_models)
     pairs = _score_pairs(reference, people, options, "final")
     table = _table(pairs)
     inputs = {name: pairs[name, REFERENCE].inputs["predictions"][name] for name in people}
@@ -83,10 +88,12 @@ def _score_pairs(
             drawn = [{*pairs[each, REFERENCE].cases["case"]} for each in folders]
             if not set.intersection(*drawn):
                 continue
-        own = {
+        own: dict[str, Any] = {
             "against": against if against in people else None,
             "cache": cache and cache / f"{OBSERVERS}-{turn}-{digest(against.encode())}",
         }
+        if options.get("names") is not None:
+            own["names"] = load_name_map(options["names"]).between(REFERENCE, folders)
         pairs[name, against] = score_folders(reference, folders, **shared | own)
     return pairs
 
