@@ -52,7 +52,6 @@ def assess(
         cases=with_ratings(scores.cases, rated),
         notes=tuple(dict.fromkeys([*scores.notes, *notes])),
         findings=tuple(dict.fromkeys([*scores.findings, *findings])),
-        lesions=kept_table(scores, "lesions") if scores.lesions is None else scores.lesions,
         observers=kept_table(scores, "observers") if scores.observers is None else scores.observers,
     )
     results = analyse(scores, **options)

@@ -12,7 +12,7 @@ from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.cube import OVERALL
 
 _TEXT = {"model", "observer", "against", "case", "organ", "status", "device"}
-_WHOLE = ["fold", "seed", "epoch", "lesion", "flag"]
+_WHOLE = ["fold", "seed", "epoch", "flag"]
 
 
 def kept_record(scores: Scores) -> dict[str, Any]:
