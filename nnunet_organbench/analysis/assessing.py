@@ -44,8 +44,6 @@ def assess(
         return pd.DataFrame() if table is None else table.reset_index(drop=True)
 
     rated = given_or_kept("ratings", rated)
-    if training is not None:
-        training = training[training["model"].isin(cases["model"].unique())]
     beside = {"flags": flags, "training": training, "optimistic": optimistic}
     scores = replace(
         scores,

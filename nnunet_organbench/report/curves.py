@@ -77,8 +77,8 @@ def learning_curves(training: pd.DataFrame) -> Picture:
         return finish(figure, "learning-curves", "Learning curves", caption)
 
 
-def training_section(results: Results, training: pd.DataFrame) -> Iterator[Block]:
-    """Yield the hours beside the scores, and the curves."""
+def training_section(results: Results, training: pd.DataFrame, *, curves: bool) -> Iterator[Block]:
+    """Yield the hours beside the scores, and the curves if they are wanted."""
     if training.empty:
         return
     own = {model: training[training["model"] == model] for model in results.ranked_models}
@@ -117,7 +117,8 @@ def training_section(results: Results, training: pd.DataFrame) -> Iterator[Block
         rows,
         labels=1 + len(devices),
     )
-    yield learning_curves(pd.concat(own.values()))
+    if curves:
+        yield learning_curves(training)
 
 
 def _runs(epochs: pd.DataFrame) -> "pd.api.typing.DataFrameGroupBy":

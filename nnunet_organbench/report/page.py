@@ -77,10 +77,11 @@ def render(
         costs: Each indexed by model.
         overlays: The pictures of label maps.
     """
+    order = sorted(results, key=lambda name: results[name].cube.cross_validated)
     with house_style():
         cohorts = [
-            _cohort(name, folders[name], results[name], costs[name], overlays[name], len(results))
-            for name in sorted(results, key=lambda name: results[name].cube.cross_validated)
+            _cohort(name, folders[name], results[name], costs[name], overlays[name], order)
+            for name in order
         ]
     between = list(agreement(results))
     files = dict(_files("", between))
@@ -118,7 +119,7 @@ def _cohort(
     results: Assessed,
     costs: pd.DataFrame | None,
     overlays: list[Picture],
-    cohorts: int,
+    cohorts: list[str],
 ) -> _Cohort:
     organs = [OVERALL, *shown_organs(results)]
     maps = [
@@ -133,7 +134,8 @@ def _cohort(
         for title, blocks in _acceptance(results, failing).items()
         if (placed := [_placed(block, results, name) for block in blocks])
     ]
-    parts, sections = _parts(results, organs, costs, overlays[len(failing) :]), []
+    parts = _parts(results, organs, costs, overlays[len(failing) :], is_first=name == cohorts[0])
+    sections = []
     with progress("Making the report", len(parts)) as advance:
         for title, blocks in parts.items():
             sections.append(Section(title, [_placed(b, results, name) for b in chain(*blocks)]))
@@ -143,7 +145,7 @@ def _cohort(
     present: dict[str, object] = {
         "Acceptance": judged,
         "Chooser": chooser,
-        "Agreement": cohorts > 1,
+        "Agreement": len(cohorts) > 1,
     }
     present |= {section.title: section.blocks for section in sections if section.title in _NEEDS}
     missing = [f"{title}: needs {_NEEDS[title]}." for title in present if not present[title]]
@@ -163,7 +165,12 @@ def _acceptance(results: Assessed, pictures: list[Picture]) -> dict[str, Iterabl
 
 
 def _parts(
-    results: Assessed, organs: list[str], costs: pd.DataFrame | None, overlays: list[Picture]
+    results: Assessed,
+    organs: list[str],
+    costs: pd.DataFrame | None,
+    overlays: list[Picture],
+    *,
+    is_first: bool,
 ) -> dict[str, list[Iterable[Block]]]:
     """Return each section's parts, which are made only as they are reached."""
     tables, several = ScoreTables(results), len(results.cube.models) > 1
@@ -187,7 +194,7 @@ def _parts(
             *(tables.overall(), descriptions.optimistic(results), tables.seeds()),
             *(answer.leaders(results), figures.heat_map(results), tables.per_organ()),
         ],
-        "Training": [training_section(results, results.training)],
+        "Training": [training_section(results, results.training, curves=is_first)],
         "Tests": [[results.untested] if results.untested else tables.tests()],
         "Failures": [
             descriptions.false_positives(results),

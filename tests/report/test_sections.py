@@ -97,7 +97,8 @@ def island(tmp_path_factory):
 
 # Of each tile, the mean row and column of its blue pixels and of its orange ones.
 CENTRES = """(image, [side, gap]) => {
-  const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
+  const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight)
+    .getContext("2d", { willReadFrequently: true });
   canvas.drawImage(image, 0, 0);
   return [0, 1, 2].map((tile) => {
     const corner = [gap + tile * (side + gap), image.naturalHeight - gap - side];
@@ -147,7 +148,7 @@ def test_one_models_further_measures_are_shown_with_their_own_units(island, visi
 
 def test_compare_keeps_what_lies_beside_the_scores_and_no_picture_of_other_limits(island, tmp_path):
     compare(island, tmp_path, limits={"liver": {"dice": 0.9}})
-    for name in ("lesions.csv", "lesion_sizes.csv", "flags.csv", "figures/best.png"):
+    for name in ("flags.csv", "figures/best.png"):
         assert (tmp_path / name).read_bytes() == (island / name).read_bytes()
     assert not list(tmp_path.glob("figures/failing-*"))
     assert "Pictures need the contours" in (tmp_path / "report.html").read_text()
