@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from nnunet_organbench.analysis.evaluate import evaluate as evaluate
     from nnunet_organbench.checking.check import check as check
     from nnunet_organbench.datasets.amos import convert_amos as convert_amos
+    from nnunet_organbench.datasets.dicom import convert_dicom as convert_dicom
+    from nnunet_organbench.datasets.to_dicom import convert_to_dicom as convert_to_dicom
     from nnunet_organbench.datasets.totalsegmentator import (
         convert_totalsegmentator as convert_totalsegmentator,
     )
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from nnunet_organbench.networks.table import Architecture as Architecture
     from nnunet_organbench.planning.plan import plan as plan
     from nnunet_organbench.scoring.arrays import score_arrays as score_arrays
+    from nnunet_organbench.scoring.own_metrics import custom_metric as custom_metric
     from nnunet_organbench.settings import Settings as Settings
     from nnunet_organbench.study.run import run_study as run_study
     from nnunet_organbench.study.status import study_status as study_status
@@ -33,7 +36,10 @@ _MODULES = {
     "compare": "analysis.compare",
     "compare_cohorts": "analysis.compare",
     "convert_amos": "datasets.amos",
+    "convert_dicom": "datasets.dicom",
+    "convert_to_dicom": "datasets.to_dicom",
     "convert_totalsegmentator": "datasets.totalsegmentator",
+    "custom_metric": "scoring.own_metrics",
     "evaluate": "analysis.evaluate",
     "plan": "planning.plan",
     "predict": "inference.predict",
