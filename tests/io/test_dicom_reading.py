@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.dicom import remarks
+from nnunet_organbench.io.dicom.decimals import read_decimals
 from nnunet_organbench.io.dicom.finding import find_dicom
 from nnunet_organbench.io.dicom.patients import Patient
 from nnunet_organbench.io.dicom.raster import CROSSING, Polygons, rasterise
@@ -334,3 +335,18 @@ def test_frames_between_voxels_are_refused(tmp_path, ct):
 )
 def test_a_patients_details_are_taken_out_of_names(typed, shown):
     assert Patient("Quixley^Ann^Brain", "7731942", "19470923").hide(typed) == shown
+
+
+def test_numbers_are_read_as_python_reads_them():
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=600) * 10.0 ** rng.integers(-6, 5, 600)
+    forms = ("{:.0f}", "{:.3f}", "{:.10f}", "{:.20f}", "{:+.6e}", " {:.8G} ")
+    lists = [[*map(form.format, numbers[: 100 * n])] for n, form in enumerate(forms, 1)]
+    lists.append([".5", "-.5", "5.", "-0"])
+    values, counts = read_decimals(["\\".join(each).encode() for each in lists])
+
+    assert values.tolist() == [float(text) for each in lists for text in each]
+    assert counts.tolist() == [*map(len, lists)]
+    for wrong in (b"1,5", b"1.2.3", b"-", b"1\\\\2"):
+        with pytest.raises(ValueError, match="could not convert"):
+            read_decimals([wrong])

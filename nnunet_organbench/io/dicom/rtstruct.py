@@ -9,6 +9,7 @@ import numpy as np
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.dicom import raster, remarks
+from nnunet_organbench.io.dicom.decimals import read_decimals
 from nnunet_organbench.io.dicom.elements import File, Item, parsing
 from nnunet_organbench.io.dicom.planes import to_indices
 from nnunet_organbench.io.dicom.set_headers import SetHeader, set_header
@@ -127,9 +128,8 @@ def _draw(
 def _corners(contours: Sequence[Item], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Return all corners as three rows of voxel indices, and how many each contour has."""
     texts = [contour.raw("ContourData").strip(b" \0\\") for contour in contours]
-    numbers = np.array([text.count(b"\\") + 1 for text in texts])
-    values = np.fromstring(b"\\".join(texts), sep="\\")
-    if len(values) != numbers.sum() or (numbers % 3).any() or not np.abs(values).max() < 1e9:
+    values, numbers = read_decimals(texts)
+    if (numbers % 3).any() or not np.abs(values).max() < 1e9:
         raise ValueError("a contour is not a list of points")
     affine = to_indices(grid)
     return affine[:3, :3] @ values.reshape(-1, 3).T + affine[:3, 3:], numbers // 3
