@@ -7,15 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.naming.named_cases import NamedCases
-from nnunet_organbench.io.readers.formats import open_volume
+from nnunet_organbench.io.readers.formats import Image, open_volume
 from nnunet_organbench.io.structures import NamedFile, Structures, case_grid, joined
+from nnunet_organbench.metrics.catalog import OWN
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.scoring.cache import CacheEntry
+from nnunet_organbench.scoring.measurements import CaseMeasurements
 from nnunet_organbench.scoring.pairs import Reference
-from nnunet_organbench.scoring.rules import CaseMeasurements, Rules
+from nnunet_organbench.scoring.rules import Rules
 
 # For a case of which no file has a voxel.
 _NO_GRID = Grid("no file", (1, 1, 1), (1.0, 1.0, 1.0), np.eye(4))
@@ -71,17 +74,19 @@ class Cohort:
     def measure(
         self,
         cases: Sequence[str],
-        images: Mapping[str, Path],
+        images: Mapping[str, Image],
         workers: int | None,
         cache: Path | None,
     ) -> dict[tuple[str, str], CaseMeasurements]:
         """Return the measurements by model and case, or raise `InputError` with every fault."""
+        if any(metric.group == OWN for metric in self._rules.metrics):
+            cache = None  # a user's function may have changed, and nothing would show it
         pairs = [pair for case in cases for pair in self._plan(case, images.get(case), cache)]
         for_each(self._score, pairs, "Checking" if self._faults else "Scoring", workers=workers)
         self._faults.raise_any()
         return self._measured
 
-    def _plan(self, name: str, image: Path | None, cache: Path | None) -> list[_Pair]:
+    def _plan(self, name: str, image: Image | None, cache: Path | None) -> list[_Pair]:
         """Check a case's grids, and take what the cache has for it."""
         truth = self._reference.files.get(name, ())
         case = _Case(name, self._grid(name, image))
@@ -101,7 +106,7 @@ class Cohort:
         case.waiting = len(pairs)
         return pairs
 
-    def _grid(self, case: str, image: Path | None) -> Grid:
+    def _grid(self, case: str, image: Image | None) -> Grid:
         sides = (self._reference, *self._models.values())
         files = [each.file for side in sides for each in side.files.get(case, ())]
         of_image = None
@@ -121,6 +126,8 @@ class Cohort:
         return [
             *(self._reference.members, self._models[model].members, self._unmatched[model]),
             *(rules.convention, rules.tolerances.by_organ, rules.tolerances.default_mm),
+            *(rules.radiotherapy, rules.apl_tolerance_mm, rules.crop),
+            *(rules.lesions, rules.lesion_matching),
             *(grid.shape, grid.spacing_mm, grid.affine.tolist()),
         ]
 
@@ -144,7 +151,10 @@ class Cohort:
                 case.prepared = None
         if reference and not self._faults:
             members = self._models[model].members
-            measured = reference.measure(predicted, members, self._unmatched[model])
+            try:
+                measured = reference.measure(predicted, members, self._unmatched[model])
+            except InputError as error:
+                raise InputError(f"{model}, {case.name}, {error}") from None
             self._measured[model, case.name] = measured
             if pair.entry:
                 pair.entry.store(measured)
