@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -45,7 +46,7 @@ class Key:
         self._roots: set[str] = set()
         self._rows: dict[_Row, None] = {}
         self._names: dict[str, str] = {}
-        self._bare: dict[str, str] = {}
+        self._relative: dict[str, set[Path]] = defaultdict(set)
 
     def __bool__(self) -> bool:
         return bool(self._roots)
@@ -104,8 +105,14 @@ class Key:
         name = self._names.setdefault(str(path), name or _neutral(path))
         self._rows[_Row(name, what, case, path=str(path))] = None
         if case and path.suffix:  # some messages give a label map's name without its folder
-            self._bare[path.name] = name if self._bare.get(path.name, name) == name else "one file"
+            self._relative[path.name].add(path)
         return name
+
+    def add_spelling(self, typed: PathLike) -> None:
+        """Hide a file also where it is named as the user typed it, and not by its whole path."""
+        if os.path.isfile(path := user_path(typed)) and not os.path.isabs(typed):  # noqa: PTH113, PTH117
+            for spelling in (os.fspath(typed), str(Path(typed))):
+                self._relative[spelling].add(path.absolute())
 
     def hide(self, content: Any) -> Any:
         """Replace every covered path in a text, or in the texts of a list or table."""
@@ -121,12 +128,14 @@ class Key:
             end = _path_end(content, match.start(), match.end())
             path = content[match.start() : end]
             if Path(path) != Path(path).parent:  # not a stroke in a sentence
-                path = self._names.get(path) or self.add_file(Path(path))
+                path = self._name(Path(path))
             parts += [content[at : match.start()], path]
             at = end
         text = "".join([*parts, content[at:]])
-        for bare in sorted((each for each in self._bare if each in text), key=len, reverse=True):
-            text = re.sub(rf"(?<!\w){re.escape(bare)}", self._bare[bare], text)
+        for spelling in sorted(filter(text.__contains__, self._relative), key=len, reverse=True):
+            first, *others = self._relative[spelling]
+            name = "one file" if others else self._name(first)
+            text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", name, text)
         return text
 
     def save(self) -> None:
@@ -156,6 +165,9 @@ class Key:
                 f"file that ends in {KEY_ENDING}: {error.strerror}. Choose another output folder."
             ) from None
 
+    def _name(self, path: Path) -> str:
+        return self._names.get(str(path)) or self.add_file(path)
+
 
 def _neutral(path: Path) -> str:
     """The name also rests on the file's inode, so a guessed path cannot be checked against it."""
@@ -163,7 +175,8 @@ def _neutral(path: Path) -> str:
     with suppress(OSError, ValueError):
         inode = path.stat().st_ino
     kind = "folder" if os.path.isdir(path) else "file"  # noqa: PTH112  # false for too long a name
-    return f"{kind}_{digest(os.fsencode(f'{inode} {path}'), 8)}"
+    ending = path.suffix if path.suffix in (".toml", ".json", ".csv") else ""
+    return f"{kind}_{digest(os.fsencode(f'{inode} {path}'), 8)}{ending}"
 
 
 def _path_end(text: str, start: int, root_end: int) -> int:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from nnunet_organbench.scoring.measurements import CaseMeasurements
 from nnunet_organbench.scoring.remarks import REFERENCE
-from nnunet_organbench.scoring.rules import CaseMeasurements
 from nnunet_organbench.wording import count, listing
 
 

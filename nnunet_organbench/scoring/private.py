@@ -1,5 +1,6 @@
 """Keeping the paths of DICOM input, which may hold patient details, out of what scoring returns."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
@@ -18,6 +19,9 @@ def private(score: Callable[P, Scores]) -> Callable[P, Scores]:
     def hidden(*args: P.args, **options: P.kwargs) -> Scores:
         given: Any = options.get("key")
         key = options["key"] = Key() if given is None else given
+        for option in options.values():
+            if isinstance(option, str | os.PathLike):
+                key.add_spelling(option)
         with key:
             scores = score(*args, **options)
             if not key:

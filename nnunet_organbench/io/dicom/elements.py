@@ -89,16 +89,19 @@ class File(Item):
     __slots__ = ("encodings", "head", "path")
 
     def __init__(self, path: Path, last: str | None = None) -> None:
-        with path.open("rb") as file:
+        with (
+            path.open("rb", buffering=0) as opened,
+            mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+        ):
+            file: Any = mapped  # pydicom asks for its position all the time, and here that is free
             head = read_partial(file, _is_past_head, force=True, specific_tags=_HEAD)
             implicit, little = map(bool, head.original_encoding)
             values = {int(element.tag): element.value for element in head.values()}
             if last:
                 inflated: Any = head.buffer if head.buffer is not file else None
                 start = (inflated or file).tell()
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-                    data = inflated.getvalue() if inflated else mapped
-                    values |= _split(data, start, len(data), implicit, little, TAGS[last])[0]
+                data = inflated.getvalue() if inflated else mapped
+                values |= _split(data, start, len(data), implicit, little, TAGS[last])[0]
         super().__init__(values, implicit, little)
         encodings = head.original_character_set or "latin-1"
         self.encodings = [encodings] if isinstance(encodings, str) else encodings

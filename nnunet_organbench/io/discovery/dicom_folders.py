@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import count as numbers
+from itertools import filterfalse
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
@@ -54,8 +55,9 @@ def pair_folders(
     truth = listed(reference)
     sides = {name: listed(root, truth, name) for name, root in models.items()}
     names = _model_names(sides, named, scans)
-    for name, root in {REFERENCE: reference, **{names[m]: models[m] for m in models}}.items():
-        key.add_file(root, "source", name=name)
+    key.add_file(reference, "source", name=REFERENCE)
+    for model, root in models.items():
+        key.add_file(root, "source", name=names[model])
     if images:
         key.add_file(images, "source", name="the images")
     if unnamed := [new for old, new in names.items() if new != old]:
@@ -173,7 +175,7 @@ def _model_names(
     models: Mapping[str, CaseList], named: Collection[str], scans: Mapping[str, Scan]
 ) -> dict[str, str]:
     """Only a folder with several patients is surely not named after one."""
-    spare = (name for number in numbers(1) if (name := f"model_{number}") not in models)
+    spare = filterfalse(models.__contains__, map("model_{}".format, numbers(1)))
     names = {}
     for name, side in models.items():
         patients = [scans[case].patients[0] for case in side.cases if case in scans]
