@@ -1,4 +1,4 @@
-"""The step that predicts the external set."""
+"""The step that predicts a test cohort."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,11 +24,11 @@ from nnunet_organbench.training.record import read_record
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(Step):
-    """One model's ensemble on the external set. A rerun keeps each map that still holds."""
+    """One model's ensemble on a test cohort. A rerun keeps each map that still holds."""
 
     images: Path
     predictions: Path
-    model: Path
+    model_folder: Path
     folds: tuple[int, ...]
     checkpoint: str
 
@@ -52,21 +52,21 @@ class Prediction(Step):
     def _can_predict(self) -> bool:
         """The checkpoints of a finished study may have been archived."""
         files = (f"fold_{fold}/checkpoint_{self.checkpoint}.pth" for fold in self.folds)
-        return all((self.model / file).is_file() for file in files)
+        return all((self.model_folder / file).is_file() for file in files)
 
     def _folder(self) -> Predictions | None:
         """Return the folder with what it is to hold, or None if that is not known yet."""
-        if not (self.predictions.is_dir() and (self.model / "plans.json").is_file()):
+        if not (self.predictions.is_dir() and (self.model_folder / "plans.json").is_file()):
             return None
         written, file = Written(self.predictions), f"checkpoint_{self.checkpoint}.pth"
         try:
-            ending = read_description(self.model / "dataset.json")["file_ending"]
+            ending = read_description(self.model_folder / "dataset.json")["file_ending"]
             cases = list_images(self.images, ending).cases
-            read_plans(self.model / "plans.json")
+            read_plans(self.model_folder / "plans.json")
         except InputError:
             return None  # the command will say what is wrong
         if self._can_predict():
-            origin = model_origin(self.model, self.folds, file, written.checksums)
+            origin = model_origin(self.model_folder, self.folds, file, written.checksums)
         else:
             named = {"folds": sorted(map(str, self.folds)), "checkpoint": file}
             origin = (recorded_origin(self.predictions) or {}) | named
@@ -99,7 +99,7 @@ class Prediction(Step):
 
     def _earlier_cases(self, folder: Predictions) -> set[str]:
         """Name the cases that 0.2.0 predicted with these weights and images."""
-        records = (read_record(self.model / f"fold_{fold}") for fold in self.folds)
+        records = (read_record(self.model_folder / f"fold_{fold}") for fold in self.folds)
         weights = [self.checkpoint, *(record and record.run_id for record in records)]
         if not (mark := self._earlier_mark()) or mark["weights"] != weights:
             return set()

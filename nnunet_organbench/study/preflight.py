@@ -2,22 +2,19 @@
 
 from nnunet_organbench.analysis.writing import check_options
 from nnunet_organbench.datasets.amos import find_cases
-from nnunet_organbench.datasets.images import list_images
-from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.io.discovery.paths import find_reference
+from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.labels import load_label_set
-from nnunet_organbench.planning.folds import require_same_splits
+from nnunet_organbench.io.nnunet import Split
+from nnunet_organbench.planning.folds import divide, require_same_splits
 from nnunet_organbench.planning.json_files import read_description
+from nnunet_organbench.planning.raw import read_raw_dataset
 from nnunet_organbench.scoring.tolerances import load_tolerances
-from nnunet_organbench.study.report import CROSS_VALIDATION, EXTERNAL
-from nnunet_organbench.study.schedule import (
-    amos_steps,
-    cohort_steps,
-    plan_step,
-    prediction_step,
-    study_steps,
-)
+from nnunet_organbench.study.baselines import check_checkpoints, check_earlier_model
+from nnunet_organbench.study.models import Kind
+from nnunet_organbench.study.rehearsal import check_external
+from nnunet_organbench.study.schedule import amos_steps, plan_step, study_steps
+from nnunet_organbench.study.settings import CROSS_VALIDATION
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.wording import listing
 
@@ -25,32 +22,36 @@ _AMOS = {"file_ending": ".nii.gz", "channel_names": {"0": "CT"}}
 
 
 def check_inputs(study: Study) -> None:
-    """Raise `InputError` for a missing source, or a setting that scoring would refuse."""
-    settings = study.settings
+    """Raise `InputError` for a missing source, or anything that a later step would refuse."""
+    settings, path = study.settings, study.description_file
     if settings.amos and not amos_steps(study)[0].is_done():
         find_cases(settings.amos)
-    if plan_step(study).is_done() and study.raw_has_changed():
-        raise InputError(
-            f"{study.raw} has changed since it was planned, so the models would learn from and be "
-            "scored on the old files. Restore it. Or, to start again, give the plans another name "
-            f"in the overrides, or delete {study.preprocessed} and the models' folders."
-        )
-    if plan_step(study).is_done():
-        require_same_splits(study.raw, study.preprocessed)
-    refuse_edited_maps(study)
-    described = (folder / "dataset.json" for folder in (study.raw, study.preprocessed))
-    path = next((path for path in described if path.is_file()), None)
     if path is None and not settings.amos:
         raise InputError(f"{study.raw} has no dataset.json. Add one, in nnU-Net's format.")
-    load_tolerances(study.tolerance).check_names(load_label_set(path or "amos").organs)
-    cases = _external_cases(study, _AMOS | read_description(path) if path else _AMOS)
-    table = settings.external.case_table if settings.external else None
+    if settings.groups and not settings.groups.is_file():
+        raise InputError(f"{study.file}: groups: {settings.groups} is not a file. Check the path.")
+    refuse_edited_maps(study)
+    organs = load_label_set(path or "amos").organs
+    load_tolerances(settings.scoring.tolerance).check_names(organs)
+    splits, held_out = _division(study)
+
+    faults, cases = Faults(), {}
+    for model in study.models:
+        with faults.noting():
+            check_earlier_model(study, model, splits, held_out)
+            if model.kind is Kind.BASELINE:
+                check_checkpoints(study, model)
+    description = _AMOS | read_description(path) if path else _AMOS
+    for cohort in (cohort for cohort in study.cohorts if cohort.external):
+        with faults.noting():
+            cases[cohort.name] = check_external(study, cohort, description, held_out)
+    faults.raise_any()
+    for cohort in study.cohorts:
+        check_options(None, cases=cases.get(cohort.name), case_table=cohort.case_table)
     check_options(
         study.output,
         models=[model.label for model in study.models],
-        cases=cases,
-        cohorts=(CROSS_VALIDATION, EXTERNAL),
-        case_table=table,
+        cohorts=(CROSS_VALIDATION, *(cohort.name for cohort in study.cohorts)),
         costs=settings.scoring.costs,
         margin=settings.scoring.margin,
     )
@@ -65,28 +66,19 @@ def refuse_edited_maps(study: Study) -> None:
         )
 
 
-def _external_cases(study: Study, description: dict) -> list[str] | None:
-    external = study.settings.external
-    if external is None:
-        return None
-    ending, channels = description["file_ending"], len(description["channel_names"])
-    if external.totalsegmentator:
-        if (ending, channels) != (".nii.gz", 1):
-            raise InputError(
-                f"{study.file}: TotalSegmentator has one channel in .nii.gz files, and "
-                f"{study.dataset} has {channels} in {ending} files. Use another external set."
-            )
-        if not cohort_steps(study)[0].is_done():
-            find_subjects(external.totalsegmentator, external.cases, external.case_list)
-        return None
-    load_label_set(study.external_labels or "amos")
-    listed = list_images(study.external_folder("images"), ending)
-    predicted = all(prediction_step(study, model).is_done() for model in study.models)
-    listed.require_sound(channels, other_formats=predicted)
-    labels = find_reference(study.external_folder("labels")).cases
-    if unpaired := sorted(listed.cases.keys() ^ labels.keys()):
+def _division(study: Study) -> tuple[list[Split] | None, list[str]]:
+    """Return the folds and the held-out cases that the study has, or that planning will give it."""
+    if study.raw_has_changed():
         raise InputError(
-            f"{external.images} and {external.labels} do not both have {listing(unpaired)}. "
-            "Give each external case its image and its labels."
+            f"{study.raw} has changed since it was planned, so the models would learn from and be "
+            "scored on the old files. Restore it. Or, to start again, give the plans another name "
+            f"in the overrides, or delete {study.preprocessed} and the models' folders."
         )
-    return [*labels]
+    if plan_step(study).is_done():
+        require_same_splits(study.raw, study.preprocessed)
+        return study.planned_division()
+    if not all(step.is_done() for step in amos_steps(study)):
+        return None, []
+    raw = read_raw_dataset(study.dataset)
+    division = divide(raw, study.preprocessed, study.overrides, study.settings.groups)
+    return division.splits, division.held_out

@@ -1,148 +1,139 @@
-"""Scores what a study has finished, and writes one report over both cohorts."""
+"""Scores what a study has finished, and writes one report over all its cohorts."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from filelock import FileLock
 
-from nnunet_organbench.analysis.evaluate import CACHE
-from nnunet_organbench.analysis.writing import Results, write_cohorts
-from nnunet_organbench.datasets.totalsegmentator import MANIFEST
+from nnunet_organbench.analysis.writing import REPORT, Results, write_cohorts
+from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.files import read_json
-from nnunet_organbench.planning.overrides import stored_overrides
-from nnunet_organbench.scoring.folders import score_folders
+from nnunet_organbench.files import write_text
+from nnunet_organbench.planning.json_files import read_description
 from nnunet_organbench.scoring.scores import Scores
-from nnunet_organbench.stats.cohorts import BY_PROTOCOL
-from nnunet_organbench.study.fairness import unfair_differences
-from nnunet_organbench.study.schedule import (
-    cohort_steps,
-    prediction_step,
-    report_step,
-    training_step,
-)
-from nnunet_organbench.study.study import Model, Study
-from nnunet_organbench.training.record import read_record
-from nnunet_organbench.wording import count, listing
-
-CROSS_VALIDATION, EXTERNAL = "cross-validation", "external"
-
-
-def finished_models(study: Study) -> list[Model]:
-    """Return the models that have all the study's folds."""
-    return [
-        model
-        for model in study.models
-        if all(training_step(study, model, fold).is_done() for fold in study.folds)
-    ]
+from nnunet_organbench.study import remarks
+from nnunet_organbench.study.baselines import check_earlier_model
+from nnunet_organbench.study.cohorts import Cohort
+from nnunet_organbench.study.curves import learning_curves
+from nnunet_organbench.study.leakage import known_scans, pairs_text
+from nnunet_organbench.study.models import Model
+from nnunet_organbench.study.schedule import finished, report_step
+from nnunet_organbench.study.scoring import score_cohort
+from nnunet_organbench.study.settings import CROSS_VALIDATION
+from nnunet_organbench.study.study import Study
+from nnunet_organbench.training.runs import read_run
+from nnunet_organbench.wording import count
 
 
-def report_study(study: Study) -> dict[str, Results]:
-    """Write the tables of each cohort and the report. A model that is not ready is named."""
+@dataclass(frozen=True)
+class StudyOutcome:
+    """Each cohort's tables, the report, and the log of each step that did not finish.
+
+    All are empty for a study that was handed to Slurm.
+    """
+
+    results: dict[str, Results] = field(default_factory=dict)
+    report: Path | None = None
+    failed: dict[str, Path] = field(default_factory=dict)
+
+
+def finished_models(study: Study, cohort: Cohort | None = None) -> list[Model]:
+    """Return the models, each with only its repeats that are trained and have predicted `cohort`."""
+    found = (replace(m, repeats=(*finished(study, m, cohort),)) for m in study.models)
+    return [model for model in found if model.repeats]
+
+
+def report_study(study: Study) -> StudyOutcome:
+    """Write each cohort's tables and the report. It names whatever is not ready, or is faulty."""
+    faults: dict[str, str] = {}
     trained = finished_models(study)
+    findings = remarks.study_findings(study, trained)
+    for model in trained.copy():
+        try:
+            check_earlier_model(study, model, *study.planned_division())
+        except InputError as error:
+            faults[f"check-{model.name}"] = f"The report leaves out {error}"
+            trained.remove(model)
     if not trained:
-        raise InputError(
-            f"No model has finished all its folds. See: organbench status {study.file}"
-        )
-    external = study.settings.external and all(step.is_done() for step in cohort_steps(study))
-    predicted = [model for model in trained if external and prediction_step(study, model).is_done()]
-    findings = [*filter(None, [study.settings.note]), *unfair_differences(trained, study.folds)]
-    findings += _left_out(study.models, trained, "Training has not finished, so the report")
-    if study.raw_has_changed():
-        findings.append(
-            f"The raw files of {study.dataset} have changed since they were planned. The models "
-            "learnt from, and are scored on, the earlier ones."
-        )
-    if study.settings.external:
-        findings += _left_out(
-            trained, predicted, "Prediction has not finished, so the external set"
-        )
-    labels = {model.name: model.label for model in trained}
+        unfinished = f"No model has finished all its folds. See: organbench status {study.file}"
+        raise InputError("\n".join(faults.values()) or unfinished)
+    ready = replace(study, models=tuple(trained))
+    unfair, departures = remarks.fairness(ready)
 
     with FileLock(study.output / "steps" / "writing.lock"):
-        cohorts = {CROSS_VALIDATION: _cross_validation(study, trained)}
-        if predicted:
-            cohorts[EXTERNAL] = _external(study, predicted)
+        cohorts = {}
+        for cohort in (None, *study.cohorts):
+            name = cohort.name if cohort else CROSS_VALIDATION
+            models = finished_models(ready, cohort) if cohort else trained
+            cause = f"Prediction has not finished, so the cohort {name}"
+            findings += remarks.left_out(trained, models, cause)
+            try:
+                if models:
+                    cohorts[name] = _score(study, cohort, models)
+            except InputError as error:
+                faults[f"score-{name}"] = f"The cohort {name} could not be scored: {error}"
+        if not cohorts:
+            raise InputError("\n".join(faults.values()))
+        findings += [*unfair, *(_first_lines(fault) for fault in faults.values())]
+        labels = {model.name: model.label for model in trained}
+        tables = {c.name: c.case_table for c in study.cohorts if c.case_table and c.name in cohorts}
         results = write_cohorts(
             {name: replace(s, findings=(*findings, *s.findings)) for name, s in cohorts.items()},
             study.output,
             reference_model=labels.get(study.settings.scoring.reference_model or ""),
-            case_table=_subgroups(study) if predicted else None,
+            case_table=tables or None,
             costs=study.settings.scoring.costs or _costs(trained, study.folds[0]),
             margin=study.settings.scoring.margin,
+            training=learning_curves(ready),
+            departures=departures,
         )
         report_step(study).after()
-    return dict(results)
+    return StudyOutcome(dict(results), study.output / REPORT, _logs(study, faults))
 
 
-def _cross_validation(study: Study, models: Sequence[Model]) -> Scores:
-    scores = score_folders(
-        study.preprocessed / "gt_segmentations",
-        {model.label: model.folder for model in models},
-        **_scoring(study, CROSS_VALIDATION),
-        folds=study.folds,
-        images=_if_there(study.raw / "imagesTr"),
-    )
-    recipe = stored_overrides(read_json(models[0].folder / "plans.json")).recipe
-    note = (
-        f"The recipe: {count(recipe.epochs, 'epoch')} of "
-        f"{count(recipe.iterations_per_epoch, 'iteration')} at batch size {recipe.batch_size}, "
-        f"{recipe.precision} precision, on {study.dataset}."
-    )
-    return replace(scores, notes=(note, *scores.notes))
-
-
-def _external(study: Study, models: Sequence[Model]) -> Scores:
-    scores = score_folders(
-        study.external_folder("labels"),
-        {model.label: study.predictions(model) for model in models},
-        **_scoring(study, EXTERNAL),
-        reference_labels=study.external_labels,
-        spurious="exclude",
-        images=study.external_folder("images"),
-    )
-    notes = [
-        f"Each model is the frozen ensemble of the {study.settings.checkpoint} checkpoints of "
-        f"fold{'s' * (len(study.folds) > 1)} {listing(study.folds, len(study.folds))}."
-    ]
-    if cohort_steps(study):
-        notes.append(
-            f"The cases are from TotalSegmentator (Wasserthal et al. 2023), and listed in "
-            f"{study.cohort.name}/{MANIFEST}. A kidney includes its cysts. TotalSegmentator has no "
-            "uterus, so prostate_uterus is the prostate only, and is not labelled at all in v1."
-        )
-    settings = {**scores.settings, BY_PROTOCOL: ["spurious"]}
-    return replace(scores, settings=settings, notes=(*notes, *scores.notes))
-
-
-def _scoring(study: Study, cohort: str) -> dict[str, Any]:
-    return {
-        "labels": study.preprocessed / "dataset.json",
-        "convention": study.settings.scoring.convention,
-        "missed": study.settings.scoring.missed,
-        "tolerance": study.tolerance,
-        "cache": study.output / CACHE / cohort,
+def _score(study: Study, cohort: Cohort | None, models: Sequence[Model]) -> Scores:
+    rows = {
+        model.label: {r.seed: cohort.predictions(r.name) if cohort else r.folder for r in model.repeats}
+        for model in models
     }
+    scores = score_cohort(study, cohort, rows)
+    if cohort and cohort.external:
+        scores = _without_training_scans(study, cohort, scores)
+    return replace(scores, notes=(*remarks.cohort_notes(study, cohort, models), *scores.notes))
 
 
-def _subgroups(study: Study) -> Path | None:
-    given = study.settings.external and study.settings.external.case_table
-    return given or _if_there(study.cohort / MANIFEST)
+def _without_training_scans(study: Study, cohort: Cohort, scores: Scores) -> Scores:
+    """`run` refuses these at the start, unless the cohort had yet to be converted."""
+    ending = read_description(study.preprocessed / "dataset.json")["file_ending"]
+    images, held_out = list_images(cohort.images, ending).cases, study.planned_division()[1]
+    if not (leaked := known_scans(study, cohort, images, held_out, remember=True)):
+        return scores
+    cases = scores.cases[~scores.cases["case"].isin(leaked)].reset_index(drop=True)
+    if cases.empty:
+        raise InputError("all its scans are also in the training set. Give other scans.")
+    finding = (
+        f"The cohort {cohort.name} is scored without {count(len(leaked), 'scan')} that the "
+        f"training set has too: {pairs_text(leaked)}."
+    )
+    return replace(scores, cases=cases, findings=(finding, *scores.findings))
 
 
 def _costs(models: Sequence[Model], fold: int) -> pd.DataFrame | None:
-    records = {model.label: read_record(model.fold_folder(fold)) for model in models}
-    rows = [{"model": label, "parameters": r.parameters} for label, r in records.items() if r]
+    runs = {model.label: read_run(model.repeats[0].fold_folder(fold)) for model in models}
+    rows = [{"model": m, "parameters": r.parameters} for m, r in runs.items() if r and r.parameters]
     return pd.DataFrame(rows) if rows else None
 
 
-def _left_out(wanted: Sequence[Model], present: Sequence[Model], cause: str) -> list[str]:
-    missing = [model.label for model in wanted if model not in present]
-    return [f"{cause} leaves out {listing(missing, len(missing))}."] if missing else []
+def _first_lines(fault: str) -> str:
+    """Shorten an error that names every faulty file. Its log has them all."""
+    lines = fault.splitlines()
+    return " ".join(lines[:2]) + " The logs in steps/ have the rest." * (len(lines) > 2)
 
 
-def _if_there(path: Path) -> Path | None:
-    return path if path.exists() else None
+def _logs(study: Study, faults: Mapping[str, str]) -> dict[str, Path]:
+    logs = {name: study.output / "steps" / f"{name}.log" for name in faults}
+    for name, log in logs.items():
+        write_text(log, f"error: {faults[name]}\n")
+    return logs

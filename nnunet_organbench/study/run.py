@@ -1,29 +1,16 @@
 """`organbench run`: a study from its file to its report."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
-from nnunet_organbench.analysis.writing import REPORT, Results
 from nnunet_organbench.study.launcher import Outcome
 from nnunet_organbench.study.local import device_slots, run_locally
 from nnunet_organbench.study.preflight import check_inputs, refuse_edited_maps
-from nnunet_organbench.study.report import finished_models, report_study
+from nnunet_organbench.study.report import StudyOutcome, finished_models, report_study
 from nnunet_organbench.study.schedule import report_step, study_steps
 from nnunet_organbench.study.slurm import submit
 from nnunet_organbench.study.study import open_study
-
-
-@dataclass(frozen=True)
-class StudyOutcome:
-    """Each cohort's tables, the report, and the log of each step that did not finish.
-
-    All are empty for a study that was handed to Slurm.
-    """
-
-    results: dict[str, Results] = field(default_factory=dict)
-    report: Path | None = None
-    failed: dict[str, Path] = field(default_factory=dict)
 
 
 def run_study(study_file: str | Path, *, report_only: bool = False) -> StudyOutcome:
@@ -47,8 +34,8 @@ def run_study(study_file: str | Path, *, report_only: bool = False) -> StudyOutc
             failed = {s.name: s.file("log") for s in steps if outcomes[s.name] in unfinished}
             if outcomes["plan"] is not Outcome.DONE or not finished_models(study):
                 return StudyOutcome(failed=failed)
-        results = report_study(study)
-        return StudyOutcome(results, study.output / REPORT, failed)
+        outcome = report_study(study)
+        return replace(outcome, failed=failed | outcome.failed)
 
 
 def remaining_commands(study_file: str | Path) -> list[str]:

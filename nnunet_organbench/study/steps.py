@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -14,6 +15,7 @@ from nnunet_organbench.io.readers.formats import volume_name
 from nnunet_organbench.io.written import Written, holds_json
 from nnunet_organbench.progress import last_report, time_left
 from nnunet_organbench.training.record import read_record, validated_checkpoint, validation_note
+from nnunet_organbench.training.runs import read_run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,7 @@ class Step:
         needs: Names of the steps that must succeed first.
         settings: What the command reads besides its arguments, as JSON.
         outputs: With none, the step is never done and runs every time.
+        model, seed, fold, cohort: What it trains or predicts, by the study file's names.
     """
 
     name: str
@@ -36,6 +39,10 @@ class Step:
     gpus: int = 0
     settings: Any = None
     outputs: tuple[Path, ...] = ()
+    model: str | None = None
+    seed: int | None = None
+    fold: int | None = None
+    cohort: str | None = None
 
     def file(self, kind: str) -> Path:
         """Return this step's `log`, `lock`, `done`, `failed` or `job` file."""
@@ -133,22 +140,31 @@ class Training(Step):
         maps.edited_volumes()
         maps.checksums.save()
 
-    def progress(self) -> str | None:
+    def epochs(self) -> tuple[int, int] | None:
+        """Count the epochs that are done, and all of them, once training has started."""
         record = read_record(self.fold_folder)
-        if record is None:
+        return record and (record.epochs_done, record.epochs)
+
+    def progress(self) -> str | None:
+        if (epochs := self.epochs()) is None:
             return None
-        if record.epochs_done == record.epochs:
+        if epochs[0] == epochs[1]:
             return super().progress() or "validating"
-        left = self.seconds_left()
-        epoch = f"{record.epochs_done} of {record.epochs} epochs"
+        left, epoch = self.seconds_left(), f"{epochs[0]} of {epochs[1]} epochs"
         return f"{epoch}, {time_left(left)}" if left else epoch
 
     def seconds_left(self) -> float | None:
         """Estimate the time to the last epoch's end."""
+        epochs, pace = self.epochs(), self._seconds_per_epoch()
+        return None if epochs is None or pace is None else pace * (epochs[1] - epochs[0])
+
+    def validated_with(self) -> str | None:
+        """Return the checkpoint that made the validation maps, if that is known."""
+        return validated_checkpoint(self.fold_folder)
+
+    def _seconds_per_epoch(self) -> float | None:
         record = read_record(self.fold_folder)
-        if record is None or record.seconds_per_epoch is None:
-            return None
-        return record.seconds_per_epoch * (record.epochs - record.epochs_done)
+        return record and record.seconds_per_epoch
 
     def _maps(self) -> Written:
         return Written(validation_note(self.fold_folder).parent)
@@ -160,3 +176,40 @@ class Training(Step):
         if used and file.is_file() and maps.checksums(file) != used:
             return False
         return not any(volume_name(Path(name)) for name in maps.deleted())
+
+
+@dataclass(frozen=True, kw_only=True)
+class StockTraining(Training):
+    """One fold of one of nnU-Net's own trainers, which keep no record of their validation.
+
+    A validation that the study did not run itself is kept, whichever checkpoint made it.
+    """
+
+    def is_done(self) -> bool:
+        return self._summary.is_file() and self.validated_with() in (None, self.checkpoint)
+
+    def take_stock(self) -> None:
+        """These maps have no checksums."""
+
+    def before(self) -> None:
+        if self.file("done").is_file():
+            self._summary.unlink(missing_ok=True)  # nnU-Net writes it after the last map
+        super().before()
+
+    def epochs(self) -> tuple[int, int] | None:
+        run = read_run(self.fold_folder)
+        return (len(run.curves["seconds"]), run.epochs) if run and run.epochs else None
+
+    def validated_with(self) -> str | None:
+        return read_json(self.file("done"))["checkpoint"] if self.file("done").is_file() else None
+
+    @property
+    def _summary(self) -> Path:
+        return self.fold_folder / "validation" / "summary.json"
+
+    def _seconds_per_epoch(self) -> float | None:
+        run = read_run(self.fold_folder)
+        return median(run.curves["seconds"][-10:]) if run and run.curves["seconds"] else None
+
+    def _mark(self) -> Any:
+        return {"checkpoint": self.checkpoint}

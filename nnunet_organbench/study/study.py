@@ -1,8 +1,8 @@
-"""A study file, checked and resolved into models, folds and folders."""
+"""A study file, checked and resolved into models, folds, cohorts and folders."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,20 +10,20 @@ from pathlib import Path
 from nnunet_organbench.datasets.amos import amos_name
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import user_path, write_json
+from nnunet_organbench.io.nnunet import SPLITS, Split, read_splits
 from nnunet_organbench.networks.table import ARCHITECTURES
-from nnunet_organbench.planning.architectures import check_networks, find_architecture
+from nnunet_organbench.planning.architectures import check_networks
+from nnunet_organbench.planning.existing import settled_overrides
 from nnunet_organbench.planning.folds import fold_count
 from nnunet_organbench.planning.json_files import read_plans
-from nnunet_organbench.planning.overrides import (
-    CONFIGURATIONS,
-    PLANS_KEY,
-    Overrides,
-    read_overrides,
-)
+from nnunet_organbench.planning.overrides import PLANS_KEY, Overrides
 from nnunet_organbench.planning.raw import read_raw_dataset
+from nnunet_organbench.planning.variants import preset_variants
 from nnunet_organbench.processes import environment
 from nnunet_organbench.settings import check_settings, read_toml
-from nnunet_organbench.study.settings import StudyFile
+from nnunet_organbench.study.cohorts import Cohort
+from nnunet_organbench.study.models import Model, baseline, trained_model
+from nnunet_organbench.study.settings import HOLDOUT, StudyFile
 from nnunet_organbench.workspace import (
     dataset_name,
     nnunet_folder,
@@ -35,22 +35,13 @@ _TRAINERS = "nnUNet_extTrainer"
 
 
 @dataclass(frozen=True)
-class Model:
-    """One row of the study: `name` as the study file has it, `label` as the report shows it."""
-
-    name: str
-    label: str
-    trainer: str
-    configuration: str
-    folder: Path
-
-    def fold_folder(self, fold: int) -> Path:
-        return self.folder / f"fold_{fold}"
-
-
-@dataclass(frozen=True)
 class Study:
-    """Everything that the steps, the status and the report need to agree on."""
+    """Everything that the steps, the status and the report need to agree on.
+
+    Attributes:
+        overrides: With the study's seeds, holdout and preset variants added.
+        models: Those of `models`, and then the baselines.
+    """
 
     file: Path
     settings: StudyFile
@@ -67,30 +58,34 @@ class Study:
         return self.settings.output or self.file.with_name(f"{self.file.stem}-results")
 
     @property
-    def cohort(self) -> Path:
-        """Where TotalSegmentator is converted to."""
-        return self.output / "totalsegmentator"
-
-    def external_folder(self, kind: str) -> Path:
-        """Return the external set's `images` or `labels`."""
-        return getattr(self.settings.external, kind) or self.cohort / kind
+    def holdout(self) -> Cohort | None:
+        return Cohort(HOLDOUT, self.output) if self.overrides.holdout else None
 
     @property
-    def external_labels(self) -> str | Path | None:
-        """The external reference's label set, or None if it has the training set's ids."""
-        if self.settings.external and (given := self.settings.external.label_set):
-            return preset_or_file(given, self.file)
-        beside = self.external_folder("labels") / "dataset.json"
-        return beside if beside.is_file() else None
+    def cohorts(self) -> tuple[Cohort, ...]:
+        """The test cohorts: the held-out cases, and then the external sets."""
+        external = (Cohort(table.name, self.output, table) for table in self.settings.external)
+        return (*filter(None, [self.holdout]), *external)
 
     @property
-    def tolerance(self) -> float | str:
-        given = self.settings.scoring.tolerance
-        return preset_or_file(given, self.file) if isinstance(given, str) else given
+    def plans(self) -> str:
+        """The plans' name."""
+        return self.overrides.name
 
     @property
     def plans_file(self) -> Path:
-        return self.preprocessed / f"{self.overrides.name}.json"
+        return self.preprocessed / f"{self.plans}.json"
+
+    @property
+    def description_file(self) -> Path | None:
+        """The data set's `dataset.json`. AMOS has none until it is converted."""
+        files = (folder / "dataset.json" for folder in (self.raw, self.preprocessed))
+        return next(filter(Path.is_file, files), None)
+
+    def planned_division(self) -> tuple[list[Split], list[str]]:
+        """Return the folds and the held-out cases of a study that has been planned."""
+        ours = (read_plans(self.plans_file) or {}).get(PLANS_KEY, {})
+        return read_splits(self.preprocessed / SPLITS), ours.get("held_out", [])
 
     def raw_has_changed(self) -> bool:
         """Tell whether the raw files differ from those planned. They may have been archived."""
@@ -112,14 +107,10 @@ class Study:
                 if "content" not in plans[PLANS_KEY]:
                     write_json(self.plans_file, plans | {PLANS_KEY: plans[PLANS_KEY] | raw.digests})
 
-    def predictions(self, model: Model) -> Path:
-        return self.output / "predictions" / model.name
 
-
-def preset_or_file(name: str, study_file: Path) -> str:
-    """Leave a preset's bare name alone, and place a file's path beside the study file."""
-    is_file = Path(name).suffix.lower() in (".toml", ".json")
-    return str(study_file.parent / user_path(name)) if is_file else name
+def named_presets(settings: StudyFile) -> list[str]:
+    """List the preset variants among the study's models."""
+    return [name for name in settings.models or () if name in preset_variants()]
 
 
 @contextmanager
@@ -141,32 +132,34 @@ def _resolve(file: Path, settings: StudyFile) -> Study:
     if settings.trainers and not settings.trainers.is_dir():
         raise InputError(f"{file}: trainers: {settings.trainers} is not a folder. Check the path.")
     dataset = amos_name(settings.dataset) if settings.amos else dataset_name(settings.dataset)
-    overrides, source = read_overrides(
-        settings.overrides and preset_or_file(settings.overrides, file)
+    raw, preprocessed = nnunet_folder("raw") / dataset, nnunet_folder("preprocessed") / dataset
+    overrides, source = settled_overrides(
+        settings.overrides,
+        preprocessed,
+        seeds=settings.seeds,
+        holdout=settings.holdout,
+        variants=named_presets(settings),
     )
     check_networks(overrides, source)
     results = nnunet_folder("results") / dataset
+    names = ARCHITECTURES if settings.models is None else settings.models
     try:
-        models = [
-            _model(name, results, overrides.name) for name in settings.models or ARCHITECTURES
-        ]
+        models = [trained_model(name, results, overrides) for name in names]
+        models += [baseline(name, folder) for name, folder in settings.baselines.items()]
+        _require_distinct(models)
     except InputError as error:
         raise InputError(f"{file}: models: {error}") from error
-    for values in ([model.folder.name for model in models], [model.label for model in models]):
-        if twice := [value for value, count in Counter(values).items() if count > 1]:
-            raise InputError(f"{file}: models: {twice[0]} comes twice. Remove or relabel one.")
 
-    raw, preprocessed = nnunet_folder("raw") / dataset, nnunet_folder("preprocessed") / dataset
     count = fold_count(raw, preprocessed, overrides.folds)
     folds = tuple(sorted(set(settings.folds or range(count))))
     if folds[-1] >= count:
         raise InputError(
             f"{file}: folds: there is no fold {folds[-1]}. Choose from 0 to {count - 1}."
         )
-    names = [model.name for model in models]
-    if (reference := settings.scoring.reference_model) not in (None, *names):
+    known = [model.name for model in models]
+    if (reference := settings.scoring.reference_model) not in (None, *known):
         raise InputError(
-            f"{file}: reference_model: {unknown_choice('model', str(reference), names)}"
+            f"{file}: reference_model: {unknown_choice('model', str(reference), known)}"
         )
     variables = {name: value for name, value in os.environ.items() if name.startswith("nnUNet_")}
     return Study(
@@ -174,15 +167,14 @@ def _resolve(file: Path, settings: StudyFile) -> Study:
     )
 
 
-def _model(name: str, results: Path, plans: str) -> Model:
-    network, _, configuration = name.partition("@")
-    trainer, architecture = find_architecture(network)
-    label = architecture.label
-    if configuration:
-        label += f" ({configuration})"
-    configuration = configuration or architecture.configuration
-    if configuration not in CONFIGURATIONS:
-        raise InputError(unknown_choice("configuration", configuration, CONFIGURATIONS))
-    return Model(
-        name, label, trainer, configuration, results / f"{trainer}__{plans}__{configuration}"
-    )
+def _require_distinct(models: Sequence[Model]) -> None:
+    repeats = [repeat for model in models for repeat in model.repeats]
+    for values in (
+        [os.path.realpath(repeat.folder) for repeat in repeats],
+        [repeat.name for repeat in repeats],
+        [model.name for model in models],
+        [model.label for model in models],
+    ):
+        counts = Counter(map(str.casefold, values))
+        if twice := [value for value in values if counts[value.casefold()] > 1]:
+            raise InputError(f"{Path(twice[0]).name} comes twice. Remove or rename one.")

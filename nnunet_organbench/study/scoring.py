@@ -1,0 +1,94 @@
+"""Scores one cohort of a study, with all the seeds of a model under its one label."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnunet_organbench.analysis.evaluate import CACHE
+from nnunet_organbench.errors import InputError
+from nnunet_organbench.scoring.folders import score_folders
+from nnunet_organbench.scoring.scores import Box, CaseMaps, Scores
+from nnunet_organbench.stats.cohorts import BY_PROTOCOL
+from nnunet_organbench.study.cohorts import Cohort
+from nnunet_organbench.study.settings import CROSS_VALIDATION
+from nnunet_organbench.study.study import Study
+
+# By label, the folder of each seed. A model without seeds has one folder, under None.
+Rows = Mapping[str, Mapping[int | None, Path]]
+
+
+def score_cohort(study: Study, cohort: Cohort | None, rows: Rows) -> Scores:
+    """Score folders of predictions on a test cohort, or with None model folders on their folds."""
+    runs = {
+        f"{label} (seed {seed})" if len(seeds) > 1 else label: (label, seed)
+        for label, seeds in rows.items()
+        for seed in seeds
+    }
+    scores = score_runs(
+        study,
+        cohort,
+        {name: rows[label][seed] for name, (label, seed) in runs.items()},
+        labels=study.preprocessed / "dataset.json",
+        cache=study.output / CACHE / (cohort.name if cohort else CROSS_VALIDATION),
+    )
+    has_seeds = any(seed is not None for _, seed in runs.values())
+    return _joined(scores, runs) if has_seeds else scores
+
+
+def score_runs(
+    study: Study, cohort: Cohort | None, folders: Mapping[str, Path], **options: Any
+) -> Scores:
+    """Call `score_folders` with the study's settings for this cohort."""
+    scoring = study.settings.scoring
+    options |= {
+        "convention": scoring.convention,
+        "missed": scoring.missed,
+        "tolerance": scoring.tolerance,
+    }
+    if cohort is None:
+        reference, images = study.preprocessed / "gt_segmentations", study.raw / "imagesTr"
+        options |= {"folds": study.folds, "images": images if images.exists() else None}
+        return score_folders(reference, folders, **options)
+    if cohort.external is None:
+        return score_folders(cohort.labels, folders, images=cohort.images, **options)
+    options |= {"reference_labels": cohort.label_set, "spurious": "exclude"}
+    try:
+        scores = score_folders(cohort.labels, folders, images=cohort.images, **options)
+    except InputError as error:  # its advice names the options of `organbench-evaluate`
+        said = str(error).replace("--labels or --", "--").replace("--labels and --", "--")
+        raise InputError(said.replace("--reference-labels", "label_set")) from error
+    return replace(scores, settings={**scores.settings, BY_PROTOCOL: ["spurious"]})
+
+
+def _joined(scores: Scores, runs: Mapping[str, tuple[str, int | None]]) -> Scores:
+    """Give the rows their model's label and a `seed`. Its first seed stands for it in pictures."""
+    table, names = scores.cases.copy(), scores.cases["model"]
+    table["model"] = names.map({name: label for name, (label, _) in runs.items()})
+    table.insert(1, "seed", names.map({n: seed for n, (_, seed) in runs.items()}).astype("Int64"))
+    first: dict[str, str] = {}
+    for name, (label, _) in runs.items():
+        first.setdefault(label, name)
+    folders, read_case = scores.inputs["predictions"], scores.read_case
+    inputs = {"predictions": {label: folders[name] for label, name in first.items()}}
+    return replace(
+        scores,
+        cases=table,
+        inputs={**scores.inputs, **inputs, "predictions_by_seed": folders},
+        read_case=read_case and (lambda case: _FirstSeeds(read_case(case), first)),
+    )
+
+
+class _FirstSeeds:
+    """`CaseMaps` in which a model's label stands for its first seed."""
+
+    def __init__(self, maps: CaseMaps, first: Mapping[str, str]) -> None:
+        self._maps, self._first = maps, first
+
+    def crops(self, model: str | None) -> Callable[[str], tuple[Box, np.ndarray] | None]:
+        return self._maps.crops(model and self._first[model])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._maps, name)
