@@ -1,4 +1,4 @@
-"""Run a whole study: plan, train, predict the external set, score, test and report.
+"""Run a whole study: plan, train, predict the test cohorts, score, test and report.
 
 Finished steps are skipped and interrupted ones resume, so the same command also continues a
 study. The exit status is 1 if a step failed.
@@ -32,7 +32,7 @@ def run_and_print(study_file: str, *, report_only: bool = False) -> int:
 
     outcome = run_study(study_file, report_only=report_only)
     for cohort, results in outcome.results.items():
-        print_results(results, None, f"\n{cohort.capitalize()}")
+        print_results(results, None, f"\n{cohort[0].upper()}{cohort[1:]}")
     if outcome.report:
         print(f"\nReport: {outcome.report}")
     for name, log in outcome.failed.items():

@@ -1,0 +1,117 @@
+"""docs/your-project.md, from nnU-Net alone to the report, and what a baseline must be like."""
+
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from nnunet_organbench import InputError, compare, run_study, study_status
+from nnunet_organbench.cli.main import main
+from nnunet_organbench.datasets.synthetic import write_cases, write_training_set
+from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.study.run import remaining_commands
+from tests import manual
+from tests.study import studies
+from tests.tiny import use_workspace
+
+PAGE = "docs/your-project.md"
+NAME = "Dataset900_Synthetic"
+PREPROCESSED, RESULTS = Path("nnUNet_preprocessed", NAME), Path("nnUNet_results", NAME)
+BASELINE = RESULTS / "nnUNetTrainer_1epoch__nnUNetPlans__3d_fullres"
+OUT = Path("study-results")
+
+
+def follow_the_page(root, monkeypatch, *, in_full):
+    """Unless `in_full`, the cases are coarser, an epoch has two steps, and no process starts."""
+    monkeypatch.chdir(root)
+    project = root / "project"
+    use_workspace(project, monkeypatch)
+    overrides, study = manual.blocks(PAGE, "toml")
+    if not in_full:
+        studies.run_steps_here(monkeypatch)
+        studies.shrink_stock_nnunet(monkeypatch)
+        write_training_set(project / "nnUNet_raw" / NAME, 12, spacing_mm=(20.0, 24.0, 24.0))
+        names = [*(f"held_out_{number:03d}" for number in range(9)), "very_noisy"]
+        folders = project / "held-out/images", project / "held-out/labels"
+        write_cases(*folders, names, spacing_mm=(20.0, 24.0, 24.0), orientation="PSR", seed=1)
+        short = "epochs = 1\niterations_per_epoch = 2\nvalidation_iterations = 1"
+        overrides = overrides.replace("epochs = 1", short)
+    before = None
+    for line in manual.commands(PAGE):
+        if line.startswith("cd "):
+            monkeypatch.chdir(line.split()[1])
+        elif line.startswith("nnUNet") and not in_full:
+            studies.stock_command(monkeypatch, line.split())
+        elif not line.startswith("export"):
+            if line.startswith("organbench run") and before is None:
+                Path("overrides.toml").write_text(overrides)
+                Path("study.toml").write_text(study)
+                before = studies.checksums(Path("nnUNet_raw"), PREPROCESSED, BASELINE)
+            manual.run(line)
+    return SimpleNamespace(folder=project, before=before)
+
+
+def check_the_outcome(before):
+    after = studies.checksums(Path("nnUNet_raw"), PREPROCESSED, BASELINE)
+    plans = PREPROCESSED / "nnUNetPlans.json"
+    assert [path for path in before if after[path] != before[path]] == [plans]
+    assert not [path for path in after.keys() - before if path.is_relative_to(BASELINE)]
+    then, now = read_json(BASELINE / "plans.json"), read_json(plans)
+    assert now["configurations"]["3d_fullres"] == then["configurations"]["3d_fullres"]
+    data = {path.parent.name for path in PREPROCESSED.rglob("*.b2nd")}
+    assert data == {"nnUNetPlans_3d_fullres", "nnUNetPlans_3d_fullres_iso"}
+    assert len([*RESULTS.iterdir()]) == 1 + 3 * 2
+
+    for cohort, size in (("cross-validation", 6), ("external", 10)):
+        cases = pd.read_csv(OUT / cohort / "cases.csv")
+        assert sorted(cases.groupby("model")["seed"].nunique()) == [0, 2, 2, 2]
+        assert set(cases.groupby("model")["case"].nunique()) == {size}
+        verdicts = pd.read_csv(OUT / cohort / "verdicts.csv")
+        assert set(verdicts["model"]) == set(cases["model"])
+        record = read_json(OUT / cohort / "provenance.json")
+        assert record["untested"] is None
+        assert not [finding for finding in record["findings"] if "fair" in finding]
+    assert len(pd.read_csv(OUT / "training.csv")) == 2 + 3 * 2 * 2
+    assert "AdamW" in (OUT / "report.html").read_text()
+    (variant,) = RESULTS.glob("*segresnet_adamw_seed1/fold_0/checkpoint_final.pth")
+    assert "exp_avg" in torch.load(variant, weights_only=False)["optimizer_state"]["state"][0]
+    assert set(study_status("study.toml")["state"]) == {"done"}
+
+
+@pytest.fixture(scope="module")
+def followed(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        return follow_the_page(tmp_path_factory.mktemp("page"), monkeypatch, in_full=False)
+
+
+@pytest.fixture
+def project(followed, workspace, monkeypatch):
+    shutil.copytree(followed.folder, workspace, dirs_exist_ok=True, copy_function=shutil.copy2)
+    monkeypatch.chdir(workspace)
+    studies.run_steps_here(monkeypatch)
+    return followed
+
+
+def edit_study(old, new):
+    assert old in (text := Path("study.toml").read_text())
+    Path("study.toml").write_text(text.replace(old, new))
+
+
+def test_the_page_leads_from_nnunet_alone_to_verdicts(followed, monkeypatch):
+    use_workspace(followed.folder, monkeypatch)
+    monkeypatch.chdir(followed.folder)
+
+    check_the_outcome(followed.before)
+    read_back = compare([OUT / "cross-validation"], report=False).summary
+    saved = pd.read_csv(OUT / "cross-validation/summary.csv")
+    np.testing.assert_allclose(read_back["mean"], saved["mean"])
+
+
+@pytest.mark.slow
+def test_the_page_as_it_is_typed(tmp_path, monkeypatch):
+    check_the_outcome(follow_the_page(tmp_path, monkeypatch, in_full=True).before)
