@@ -3,12 +3,14 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from nnunet_organbench.datasets.totalsegmentator import MANIFEST
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.discovery.paths import find_reference
 from nnunet_organbench.io.nnunet import find_description
-from nnunet_organbench.study.settings import EXTERNAL, External
+from nnunet_organbench.planning.holdout import holdout_folder
+from nnunet_organbench.study.settings import EXTERNAL, HOLDOUT, External
 
 
 @dataclass(frozen=True)
@@ -16,34 +18,31 @@ class Cohort:
     """Cases that no model was trained on, and that each model predicts with all its folds.
 
     Attributes:
-        output: The study's output folder.
+        folder: Holds what the study makes for it.
         external: Its table in the study file. The held-out cases have none.
     """
 
     name: str
-    output: Path
+    images: Path
+    labels: Path
+    folder: Path
     external: External | None = None
 
-    @property
-    def folder(self) -> Path:
-        """Holds what the study makes for it. The cohort `external` uses the output folder."""
-        return self.output if self.name == EXTERNAL else self.output / self.name
+    @classmethod
+    def held_out(cls, preprocessed: Path, output: Path) -> Self:
+        links = holdout_folder(preprocessed)
+        return cls(HOLDOUT, links / "images", links / "labels", output / HOLDOUT)
+
+    @classmethod
+    def from_table(cls, table: External, output: Path) -> Self:
+        folder = output if table.name == EXTERNAL else output / table.name
+        images = table.images or folder / "totalsegmentator" / "images"
+        return cls(table.name, images, table.labels or images.with_name("labels"), folder, table)
 
     @property
     def converted(self) -> Path | None:
         """Where TotalSegmentator is converted to, if the cases come from there."""
-        is_converted = self.external and self.external.totalsegmentator
-        return self.folder / "totalsegmentator" if is_converted else None
-
-    @property
-    def images(self) -> Path:
-        given = self.external and self.external.images
-        return given or (self.converted or self.folder) / "images"
-
-    @property
-    def labels(self) -> Path:
-        given = self.external and self.external.labels
-        return given or (self.converted or self.folder) / "labels"
+        return self.images.parent if self.external and self.external.totalsegmentator else None
 
     @property
     def label_set(self) -> str | Path | None:

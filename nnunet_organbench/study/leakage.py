@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.planning.scans import scan_digests, training_scans
 from nnunet_organbench.study.cohorts import Cohort
 from nnunet_organbench.study.study import Study
@@ -23,14 +22,13 @@ def known_scans(
     Args:
         remember: Keep what was read in the output folder, so that it is not read again.
     """
-    if study.settings.amos and not study.description_file:
-        cases = find_cases(study.settings.amos)
-        training = scan_digests({case: [image] for case, (image, _) in cases.items()}, None)
+    if cases := study.unconverted_cases():
+        training = scan_digests({name: case.images for name, case in cases.items()})
     else:
         training = training_scans(study.dataset)
     names = {scan: case for case, scan in reversed(training.items()) if case not in held_out}
     kept = study.output / "steps" / f"scans-{cohort.name}.json"
-    own = scan_digests(images, kept if remember or kept.is_file() else None)
+    own = scan_digests(images, kept, save=remember)
     return {case: names[scan] for case, scan in own.items() if scan in names}
 
 

@@ -5,27 +5,22 @@ from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.labels import load_label_set
-from nnunet_organbench.io.nnunet import Split
-from nnunet_organbench.planning.folds import divide, require_same_splits
 from nnunet_organbench.planning.json_files import read_description
-from nnunet_organbench.planning.raw import read_raw_dataset
 from nnunet_organbench.scoring.tolerances import load_tolerances
 from nnunet_organbench.study.baselines import check_checkpoints, check_earlier_model
 from nnunet_organbench.study.models import Kind
 from nnunet_organbench.study.rehearsal import check_external
-from nnunet_organbench.study.schedule import amos_steps, plan_step, study_steps
+from nnunet_organbench.study.schedule import amos_steps, study_steps
 from nnunet_organbench.study.settings import CROSS_VALIDATION
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.wording import listing
-
-_AMOS = {"file_ending": ".nii.gz", "channel_names": {"0": "CT"}}
 
 
 def check_inputs(study: Study) -> None:
     """Raise `InputError` for a missing source, or anything that a later step would refuse."""
     settings, path = study.settings, study.description_file
     if settings.amos and not amos_steps(study)[0].is_done():
-        find_cases(settings.amos)
+        find_cases(settings.amos, settings.modality)
     if path is None and not settings.amos:
         raise InputError(f"{study.raw} has no dataset.json. Add one, in nnU-Net's format.")
     if settings.groups and not settings.groups.is_file():
@@ -33,7 +28,14 @@ def check_inputs(study: Study) -> None:
     refuse_edited_maps(study)
     organs = load_label_set(path or "amos").organs
     load_tolerances(settings.scoring.tolerance).check_names(organs)
-    splits, held_out = _division(study)
+    if study.raw_has_changed():
+        raise InputError(
+            f"{study.raw} has changed since it was planned, so the models would learn from and be "
+            "scored on the old files. Restore it. Or, to start again, give the plans another name "
+            f"in the overrides, or delete {study.preprocessed} and the models' folders."
+        )
+    is_converted = all(step.is_done() for step in amos_steps(study))
+    splits, held_out = study.checked_division() if is_converted else (None, [])
 
     faults, cases = Faults(), {}
     for model in study.models:
@@ -41,7 +43,8 @@ def check_inputs(study: Study) -> None:
             check_earlier_model(study, model, splits, held_out)
             if model.kind is Kind.BASELINE:
                 check_checkpoints(study, model)
-    description = _AMOS | read_description(path) if path else _AMOS
+    amos = {"file_ending": ".nii.gz", "channel_names": {"0": settings.modality}}
+    description = amos | read_description(path) if path else amos
     for cohort in (cohort for cohort in study.cohorts if cohort.external):
         with faults.noting():
             cases[cohort.name] = check_external(study, cohort, description, held_out)
@@ -64,21 +67,3 @@ def refuse_edited_maps(study: Study) -> None:
             f"{listing(edited)} changed after the prediction, and cannot be scored as the model's. "
             "Move those files away, and run the study to predict them again."
         )
-
-
-def _division(study: Study) -> tuple[list[Split] | None, list[str]]:
-    """Return the folds and the held-out cases that the study has, or that planning will give it."""
-    if study.raw_has_changed():
-        raise InputError(
-            f"{study.raw} has changed since it was planned, so the models would learn from and be "
-            "scored on the old files. Restore it. Or, to start again, give the plans another name "
-            f"in the overrides, or delete {study.preprocessed} and the models' folders."
-        )
-    if plan_step(study).is_done():
-        require_same_splits(study.raw, study.preprocessed)
-        return study.planned_division()
-    if not all(step.is_done() for step in amos_steps(study)):
-        return None, []
-    raw = read_raw_dataset(study.dataset)
-    division = divide(raw, study.preprocessed, study.overrides, study.settings.groups)
-    return division.splits, division.held_out

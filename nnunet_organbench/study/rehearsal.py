@@ -8,7 +8,6 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from nnunet_organbench.datasets.amos import find_cases
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.datasets.totalsegmentator import find_subjects
 from nnunet_organbench.errors import InputError
@@ -41,6 +40,8 @@ def check_external(
                 f"{study.file}: TotalSegmentator has one channel in .nii.gz files, and "
                 f"{study.dataset} has {channels} in {ending} files. Use another external set."
             )
+        if study.settings.modality == "mri":
+            raise InputError(f"{study.file}: TotalSegmentator is CT. Use an external set of MRI.")
         if not conversion_steps(study, cohort)[0].is_done():
             find_subjects(source, cohort.external.cases, cohort.external.case_list)
             return None
@@ -82,9 +83,8 @@ def _check_images(study: Study, cohort: Cohort, images: Mapping[str, Sequence[Pa
 
 def _sketch(study: Study) -> dict[str, Any]:
     """Before planning, take the plans' spacing and intensities from a few training cases."""
-    if study.settings.amos and not study.description_file:
-        channels = ["CT"]
-        cases = [Case((image,), label) for image, label in find_cases(study.settings.amos).values()]
+    if unconverted := study.unconverted_cases():
+        channels, cases = [str(study.settings.modality)], [*unconverted.values()]
     else:
         raw = read_raw_dataset(study.dataset)
         channels, cases = [*raw.description["channel_names"].values()], [*raw.cases.values()]

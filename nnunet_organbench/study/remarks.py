@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from nnunet_organbench.datasets.totalsegmentator import MANIFEST
+from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.planning.overrides import stored_overrides
 from nnunet_organbench.study.cohorts import Cohort
@@ -23,6 +24,11 @@ def study_findings(study: Study, trained: Sequence[Model]) -> list[str]:
             f"The raw files of {study.dataset} have changed since they were planned. The models "
             "learnt from, and are scored on, the earlier ones."
         )
+    else:
+        try:
+            study.checked_division()
+        except InputError as error:
+            findings.append(f"The folds are not sound. {error}")
     return findings
 
 

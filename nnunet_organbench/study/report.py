@@ -99,25 +99,7 @@ def _score(study: Study, cohort: Cohort | None, models: Sequence[Model]) -> Scor
         for model in models
     }
     scores = score_cohort(study, cohort, rows)
-    if cohort and cohort.external:
-        scores = _without_training_scans(study, cohort, scores)
     return replace(scores, notes=(*remarks.cohort_notes(study, cohort, models), *scores.notes))
-
-
-def _without_training_scans(study: Study, cohort: Cohort, scores: Scores) -> Scores:
-    """`run` refuses these at the start, unless the cohort had yet to be converted."""
-    ending = read_description(study.preprocessed / "dataset.json")["file_ending"]
-    images, held_out = list_images(cohort.images, ending).cases, study.planned_division()[1]
-    if not (leaked := known_scans(study, cohort, images, held_out, remember=True)):
-        return scores
-    cases = scores.cases[~scores.cases["case"].isin(leaked)].reset_index(drop=True)
-    if cases.empty:
-        raise InputError("all its scans are also in the training set. Give other scans.")
-    finding = (
-        f"The cohort {cohort.name} is scored without {count(len(leaked), 'scan')} that the "
-        f"training set has too: {pairs_text(leaked)}."
-    )
-    return replace(scores, cases=cases, findings=(finding, *scores.findings))
 
 
 def _costs(models: Sequence[Model], fold: int) -> pd.DataFrame | None:

@@ -7,10 +7,9 @@ from nnunet_organbench.datasets.totalsegmentator import MANIFEST
 from nnunet_organbench.files import digest, read_text
 from nnunet_organbench.study.cohorts import Cohort
 from nnunet_organbench.study.models import Kind, Model, Repeat
-from nnunet_organbench.study.planning import Planning
 from nnunet_organbench.study.prediction import Prediction
 from nnunet_organbench.study.settings import EXTERNAL
-from nnunet_organbench.study.steps import Conversion, Step, StockTraining, Training
+from nnunet_organbench.study.steps import Conversion, Planning, Step, StockTraining, Training
 from nnunet_organbench.study.stock_prediction import PROGRAM, StockPrediction
 from nnunet_organbench.study.study import Study, named_presets
 
@@ -32,8 +31,9 @@ def amos_steps(study: Study) -> list[Step]:
     if not study.settings.amos:
         return []
     command = ("organbench", "convert", "amos", study.settings.amos, "-d", study.settings.dataset)
+    modality = ("--modality", "mri") * (study.settings.modality == "mri")
     step = Conversion(
-        **common(study, "convert-amos", *command),
+        **common(study, "convert-amos", *command, *modality),
         outputs=(study.raw / "dataset.json",),
         source=study.settings.amos,
         target=study.raw,
@@ -84,10 +84,9 @@ def plan_step(study: Study) -> Planning:
         **common(study, "plan", "organbench", "plan", "-d", study.dataset, *flags),
         needs=tuple(step.name for step in amos_steps(study)),
         settings=settings,
-        outputs=(study.plans_file,),
+        outputs=(study.plans_file, *(c.images for c in study.cohorts if not c.external)),
         plans_file=study.plans_file,
         configurations=frozenset(repeat.configuration for m in trained for repeat in m.repeats),
-        holdout=study.holdout,
     )
 
 

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from nnunet_organbench.analysis.evaluate import CACHE
+from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
+from nnunet_organbench.planning.json_files import read_description
+from nnunet_organbench.study.leakage import known_scans, pairs_text
+from nnunet_organbench.wording import count
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Box, CaseMaps, Scores
 from nnunet_organbench.stats.cohorts import BY_PROTOCOL
@@ -34,6 +38,8 @@ def score_cohort(study: Study, cohort: Cohort | None, rows: Rows) -> Scores:
         labels=study.preprocessed / "dataset.json",
         cache=study.output / CACHE / (cohort.name if cohort else CROSS_VALIDATION),
     )
+    if cohort and cohort.external:
+        scores = _without_training_scans(study, cohort, scores)
     has_seeds = any(seed is not None for _, seed in runs.values())
     return _joined(scores, runs) if has_seeds else scores
 
@@ -79,6 +85,22 @@ def _joined(scores: Scores, runs: Mapping[str, tuple[str, int | None]]) -> Score
         inputs={**scores.inputs, **inputs, "predictions_by_seed": folders},
         read_case=read_case and (lambda case: _FirstSeeds(read_case(case), first)),
     )
+
+
+def _without_training_scans(study: Study, cohort: Cohort, scores: Scores) -> Scores:
+    """`run` refuses these at the start, unless the cohort had yet to be converted."""
+    ending = read_description(study.preprocessed / "dataset.json")["file_ending"]
+    images, held_out = list_images(cohort.images, ending).cases, study.planned_division()[1]
+    if not (leaked := known_scans(study, cohort, images, held_out, remember=True)):
+        return scores
+    cases = scores.cases[~scores.cases["case"].isin(leaked)].reset_index(drop=True)
+    if cases.empty:
+        raise InputError("all its scans are also in the training set. Give other scans.")
+    finding = (
+        f"The cohort {cohort.name} is scored without {count(len(leaked), 'scan')} that the "
+        f"training set has too: {pairs_text(leaked)}."
+    )
+    return replace(scores, cases=cases, findings=(finding, *scores.findings))
 
 
 class _FirstSeeds:

@@ -7,12 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from nnunet_organbench.datasets.amos import Modality
 from nnunet_organbench.discovery import bundled_folder
 from nnunet_organbench.errors import unknown_choice
 from nnunet_organbench.files import user_path
 from nnunet_organbench.planning.overrides import Count
 from nnunet_organbench.scoring.choices import CHOICES
 from nnunet_organbench.settings import Settings
+from nnunet_organbench.study.combining.settings import Ensembles
+from nnunet_organbench.study.slurm_settings import Slurm
 
 STUDY_FORMAT = 1
 CROSS_VALIDATION, HOLDOUT, EXTERNAL = "cross-validation", "holdout", "external"
@@ -121,31 +124,21 @@ class Execution(Settings):
     runs_at_once: Count | None = None
 
 
-class Slurm(Settings):
-    """What each job asks of Slurm."""
-
-    partition: str | None = None
-    cpu_partition: str | None = None
-    account: str | None = None
-    minutes: Annotated[Count, Field(ge=3)] = 1440  # the last 90 s are for saving
-    cores: Count = 12
-    memory_gb: Count = 64
-    setup: tuple[str, ...] = ()
-    sbatch: dict[str, str | int | bool] = Field(default_factory=dict)
-
-
 class StudyFile(Settings):
     """A whole study."""
 
     format: Annotated[int, Field(ge=1, le=STUDY_FORMAT)] = STUDY_FORMAT
     dataset: int | str
     amos: Location | None = None
+    modality: Modality = "ct"
     overrides: Annotated[str, _preset_or_file("plans")] | None = None
     models: tuple[str, ...] | None = None
     baselines: dict[Name, Location] = Field(default_factory=dict)
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] | None = None
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     groups: Location | None = None
+    ensembles: Ensembles = ()
+    postprocess: bool = False
     trainers: Location | None = None
     folds: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] | None = None
     checkpoint: Literal["final", "best"] = "final"
@@ -172,9 +165,11 @@ class StudyFile(Settings):
         return tables
 
     @model_validator(mode="after")
-    def _something_to_compare(self) -> Self:
+    def _keys_agree(self) -> Self:
         if self.models == () and not self.baselines:
             raise ValueError("models is empty. Name a model, or leave the key out for all ten.")
+        if "modality" in self.model_fields_set and not self.amos:
+            raise ValueError("modality chooses among AMOS's cases. Add amos, or remove it.")
         if self.seeds and len({*self.seeds}) < len(self.seeds):
             raise ValueError("seeds has a number twice. Give each once.")
         return self

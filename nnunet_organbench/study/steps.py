@@ -13,6 +13,7 @@ from nnunet_organbench.datasets.layout import changed_sources
 from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.io.readers.formats import volume_name
 from nnunet_organbench.io.written import Written, holds_json
+from nnunet_organbench.planning.existing import data_folders
 from nnunet_organbench.progress import last_report, time_left
 from nnunet_organbench.training.record import read_record, validated_checkpoint, validation_note
 from nnunet_organbench.training.runs import read_run
@@ -112,6 +113,20 @@ class Conversion(Step):
     def take_stock(self) -> None:
         changed_sources(written := Written(self.target), self.source)
         written.checksums.save()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planning(Step):
+    """`organbench plan`. It is to be done again if other planning has rewritten the plans."""
+
+    plans_file: Path
+    configurations: frozenset[str]
+
+    def is_done(self) -> bool:
+        folders = data_folders(self.plans_file) if super().is_done() else []
+        if not (folders and all(map(Path.is_dir, folders))):
+            return False
+        return self.configurations <= set(read_json(self.plans_file)["configurations"])
 
 
 @dataclass(frozen=True, kw_only=True)

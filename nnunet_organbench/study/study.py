@@ -7,23 +7,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnunet_organbench.datasets.amos import amos_name
+from nnunet_organbench.datasets.amos import amos_name, find_cases
 from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import user_path, write_json
 from nnunet_organbench.io.nnunet import SPLITS, Split, read_splits
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning.architectures import check_networks
 from nnunet_organbench.planning.existing import settled_overrides
-from nnunet_organbench.planning.folds import fold_count
+from nnunet_organbench.planning.folds import divide, fold_count
 from nnunet_organbench.planning.json_files import read_plans
 from nnunet_organbench.planning.overrides import PLANS_KEY, Overrides
-from nnunet_organbench.planning.raw import read_raw_dataset
+from nnunet_organbench.planning.raw import Case, read_raw_dataset
+from nnunet_organbench.planning.scans import raw_scans
 from nnunet_organbench.planning.variants import preset_variants
 from nnunet_organbench.processes import environment
 from nnunet_organbench.settings import check_settings, read_toml
 from nnunet_organbench.study.cohorts import Cohort
 from nnunet_organbench.study.models import Model, baseline, trained_model
-from nnunet_organbench.study.settings import HOLDOUT, StudyFile
+from nnunet_organbench.study.settings import StudyFile
 from nnunet_organbench.workspace import (
     dataset_name,
     nnunet_folder,
@@ -58,14 +59,10 @@ class Study:
         return self.settings.output or self.file.with_name(f"{self.file.stem}-results")
 
     @property
-    def holdout(self) -> Cohort | None:
-        return Cohort(HOLDOUT, self.output) if self.overrides.holdout else None
-
-    @property
     def cohorts(self) -> tuple[Cohort, ...]:
         """The test cohorts: the held-out cases, and then the external sets."""
-        external = (Cohort(table.name, self.output, table) for table in self.settings.external)
-        return (*filter(None, [self.holdout]), *external)
+        own = [Cohort.held_out(self.preprocessed, self.output)] if self.overrides.holdout else []
+        return (*own, *(Cohort.from_table(table, self.output) for table in self.settings.external))
 
     @property
     def plans(self) -> str:
@@ -82,10 +79,32 @@ class Study:
         files = (folder / "dataset.json" for folder in (self.raw, self.preprocessed))
         return next(filter(Path.is_file, files), None)
 
+    def unconverted_cases(self) -> dict[str, Case] | None:
+        """Return the cases in the AMOS download, while they are not yet a data set."""
+        if not self.settings.amos or self.description_file:
+            return None
+        cases = find_cases(self.settings.amos, self.settings.modality)
+        return {name: Case((image,), label) for name, (image, label) in cases.items()}
+
     def planned_division(self) -> tuple[list[Split], list[str]]:
         """Return the folds and the held-out cases of a study that has been planned."""
         ours = (read_plans(self.plans_file) or {}).get(PLANS_KEY, {})
         return read_splits(self.preprocessed / SPLITS), ours.get("held_out", [])
+
+    def checked_division(self) -> tuple[list[Split], list[str]]:
+        """Return the folds and the held-out cases that the study has, or that planning will give.
+
+        Raises:
+            InputError: If a scan or a patient is on both sides of a fold or of the holdout.
+        """
+        try:
+            raw = read_raw_dataset(self.dataset)
+        except InputError:
+            if PLANS_KEY not in (read_plans(self.plans_file) or {}):
+                raise
+            return self.planned_division()  # the raw files have been archived
+        division = divide(raw, self.preprocessed, self.overrides, self.settings.groups)
+        return division.splits, division.held_out
 
     def raw_has_changed(self) -> bool:
         """Tell whether the raw files differ from those planned. They may have been archived."""
@@ -98,12 +117,13 @@ class Study:
         return any(planned.get(key, now) != now for key, now in digests.items())
 
     def take_stock(self) -> None:
-        """Note the unchanged raw files' checksums, which the plans of 0.2.0 lack."""
+        """Note the unchanged raw files' checksums and voxels, which earlier releases did not."""
         plans = read_plans(self.plans_file)
         with suppress(InputError):  # they have been archived
             raw = read_raw_dataset(self.dataset)
             if plans and plans.get(PLANS_KEY, {}).get("data") == raw.digests["data"]:
                 raw.checksums.save()
+                raw_scans(raw, save=True)
                 if "content" not in plans[PLANS_KEY]:
                     write_json(self.plans_file, plans | {PLANS_KEY: plans[PLANS_KEY] | raw.digests})
 
@@ -131,7 +151,8 @@ def _resolve(file: Path, settings: StudyFile) -> Study:
     require_folders(otherwise=f"Name them under [paths] in {file}, or in the environment. ")
     if settings.trainers and not settings.trainers.is_dir():
         raise InputError(f"{file}: trainers: {settings.trainers} is not a folder. Check the path.")
-    dataset = amos_name(settings.dataset) if settings.amos else dataset_name(settings.dataset)
+    given = settings.dataset
+    dataset = amos_name(given, settings.modality) if settings.amos else dataset_name(given)
     raw, preprocessed = nnunet_folder("raw") / dataset, nnunet_folder("preprocessed") / dataset
     overrides, source = settled_overrides(
         settings.overrides,

@@ -14,7 +14,7 @@ from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.io.checksums import ends_digest
 from nnunet_organbench.study.demo import write_demo
 from nnunet_organbench.study.run import remaining_commands
-from nnunet_organbench.study.schedule import plan_step, prediction_step
+from nnunet_organbench.study.schedule import plan_step, prediction_steps
 from nnunet_organbench.study.study import open_study
 from tests.study.studies import write_study
 from tests.tiny import DATASET, make_trainer, use_workspace
@@ -26,7 +26,7 @@ MAPS = Path("study-results/predictions/plain_unet")
 def predict_step(status=0):
     """Run the step as its worker does, in this process."""
     with open_study("study.toml") as study:
-        step = prediction_step(study, study.models[0])
+        (step,) = prediction_steps(study, study.cohorts[0])
         step.before()
         assert main(step.command()[1:]) == status
         if not status:
@@ -140,7 +140,7 @@ def test_a_study_that_0_2_0_finished_is_done_and_gains_its_checksums(finished):
 
     with open_study("study.toml") as study:
         study.take_stock()
-        prediction_step(study, study.models[0]).take_stock()
+        prediction_steps(study, study.cohorts[0])[0].take_stock()
 
     assert states() == ["done"] * 3
     assert "content" in read_json(plans)["organbench"]

@@ -49,7 +49,14 @@ def test_a_dry_run_writes_nothing_and_quotes_what_it_lists(planned):
     [
         ('model = ["plain_unet"]', "", "Did you mean 'models'?"),
         ('models = ["plain_unett"]', "", "Did you mean 'plain_unet'?"),
-        ('models = ["nnUNetTrainer"]', "", "does not follow the shared recipe"),
+        ("models = []", "", "models is empty"),
+        ('models = ["unetr_authors@3d_fullres"]', "", "is a variant"),
+        ("seeds = [1, 1]", "", "seeds has a number twice"),
+        ("holdout = 20", "", "holdout: Input should be less than 1"),
+        ('groups = "nobody.csv"', "", "nobody.csv is not a file"),
+        ('modality = "mri"', "", "Add amos"),
+        ("", '[baselines]\n"../up" = "model"', "Use only letters"),
+        ("", '[baselines]\nmine = "nowhere"', "nowhere has no plans.json"),
         ('models = ["plain_unet", "nnUNetTrainerPlainUNet"]', "", "comes twice"),
         ('models = ["plain_unet@2d"]', "", "unknown configuration '2d'"),
         ("folds = [0, 2]", "", "no fold 2"),
@@ -68,6 +75,18 @@ def test_a_faulty_study_is_refused_before_any_work(planned, capsys, top, tables,
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (planned / "nnUNet_results").exists()
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [(["a", "A"], "a name of its own"), (["Steps"], "needs the name"), (["a/b"], "only letters")],
+)
+def test_cohorts_cannot_share_a_folder(planned, names, message):
+    tables = (f'[[external]]\nname = "{name}"\nimages = "i"\nlabels = "l"' for name in names)
+    (planned / "study.toml").write_text("\n".join(["dataset = 901", *tables]))
+
+    with pytest.raises(InputError, match=message):
+        remaining_commands(planned / "study.toml")
 
 
 def test_a_dry_run_finds_too_few_external_subjects(planned):

@@ -115,3 +115,107 @@ def test_the_page_leads_from_nnunet_alone_to_verdicts(followed, monkeypatch):
 @pytest.mark.slow
 def test_the_page_as_it_is_typed(tmp_path, monkeypatch):
     check_the_outcome(follow_the_page(tmp_path, monkeypatch, in_full=True).before)
+
+
+def test_another_variant_or_seed_trains_only_its_own_runs(project):
+    with Path("overrides.toml").open("a") as overrides:
+        overrides.write('[variants.slow]\nbase = "attention_unet"\nlearning_rate = 0.001\n')
+    edit_study('"segresnet_adamw"]', '"segresnet_adamw", "slow"]')
+    edit_study("seeds = [0, 1]", "seeds = [0, 1, 2]")
+
+    listed = [line.split() for line in remaining_commands("study.toml")]
+
+    trained = {words[2] for words in listed if words[0] == "nnUNetv2_train"}
+    assert trained == {
+        *("slow_seed0", "slow_seed1", "slow_seed2", "segresnet_adamw_seed2", "3d_fullres_seed2")
+    }
+    assert sum(words[1] == "predict" for words in listed) == 3 + 3
+
+
+def test_an_unfinished_seed_and_a_faulty_cohort_leave_the_rest_of_the_report(project, capsys):
+    shutil.rmtree(next(RESULTS.glob("*segresnet_adamw_seed1")) / "fold_1")
+    file = Path("held-out/labels/very_noisy.nii.gz")
+    file.write_bytes(file.read_bytes()[:-20])
+
+    assert main(["run", "study.toml", "--report-only"]) == 1
+
+    assert "score-external did not finish" in capsys.readouterr().out
+    page = (OUT / "report.html").read_text()
+    assert "leaves out seed 1 of" in page
+    assert "The cohort external could not be scored" in page
+    assert "very_noisy.nii.gz" in (OUT / "steps/score-external.log").read_text()
+    seeds = pd.read_csv(OUT / "cross-validation/cases.csv").groupby("model")["seed"].nunique()
+    assert sorted(seeds) == [0, 1, 2, 2]
+
+
+def swap_folds():
+    for old, new in (("fold_0", "aside"), ("fold_1", "fold_0"), ("aside", "fold_1")):
+        (BASELINE / old).rename(BASELINE / new)
+
+
+def train_on_more():
+    for log in BASELINE.glob("fold_0/training_log_*.txt"):
+        log.write_text(log.read_text().replace("has 9 training", "has 12 training"))
+
+
+def relabel():
+    description = read_json(BASELINE / "dataset.json")
+    description["labels"] |= {"liver": 2, "stomach": 1}
+    write_json(BASELINE / "dataset.json", description)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (swap_folds, "which the study's fold 0 is not. Its folds must be the study's"),
+        (train_on_more, "trained on 12 cases, and the study's fold 0 has 9"),
+        (relabel, "differ in their labels"),
+        (lambda: next(BASELINE.glob("fold_1/validation/*.gz")).unlink(), "no validation map of"),
+        (lambda: shutil.rmtree(BASELINE / "fold_1/validation"), "3d_fullres 1 -tr .* --val"),
+        (lambda: edit_study('3d_fullres"', '3d_fullres/fold_0"'), "Give the model's folder"),
+        (lambda: edit_study("seeds =", "holdout = 0.2\nseeds ="), "Leave holdout out"),
+        (lambda: edit_study("my_nnunet", "segresnet"), "segresnet comes twice"),
+    ],
+)
+def test_a_baseline_that_does_not_fit_is_refused(project, change, message):
+    change()
+
+    with pytest.raises(InputError, match=message):
+        remaining_commands("study.toml")
+
+
+def test_nnunets_own_trainer_and_a_2d_baseline_join_both_cohorts(project, monkeypatch):
+    studies.shrink_stock_nnunet(monkeypatch)
+    for line in (
+        "nnUNetv2_preprocess -d 900 -c 2d -np 1",
+        "nnUNetv2_train 900 2d 0 -tr nnUNetTrainer_1epoch -device cpu",
+    ):
+        studies.stock_command(monkeypatch, line.split())
+    shutil.rmtree(BASELINE / "fold_0")
+    # One scan, stored in two ways.
+    for kind, ending in (("images", "_0000.nii.gz"), ("labels", ".nii.gz")):
+        volume = nib.load(f"held-out/{kind}/held_out_000{ending}")
+        Path("two", kind).mkdir(parents=True)
+        nib.save(volume, f"two/{kind}/psr{ending}")
+        nib.save(nib.as_closest_canonical(volume), f"two/{kind}/ras{ending}")
+    Path("other.toml").write_text(
+        'dataset = 900\noverrides = "overrides.toml"\nmodels = ["nnUNetTrainer_1epoch"]\n'
+        'folds = [0]\nexternal = {images = "two/images", labels = "two/labels"}\n'
+        f'execution.device = "cpu"\nbaselines.slices = "{str(BASELINE)[:-10]}2d"\n'
+    )
+
+    outcome = run_study("other.toml")
+
+    assert outcome.failed == {}
+    for name in ("nnUNetTrainer_1epoch", "slices"):
+        assert all(name in set(each.cases["model"]) for each in outcome.results.values())
+        psr, ras = (
+            np.asarray(nib.as_closest_canonical(nib.load(file)).dataobj)
+            for file in sorted(Path("other-results/predictions", name).glob("*.gz"))
+        )
+        assert len(np.unique(ras)) > 1
+        np.testing.assert_array_equal(psr, ras)
+    assert set(study_status("other.toml")["state"]) == {"done"}
+    # The study ran that validation, so it may run it again with the other checkpoint.
+    Path("other.toml").write_text('checkpoint = "best"\n' + Path("other.toml").read_text())
+    assert sum(line.endswith("--val --val_best") for line in remaining_commands("other.toml")) == 1
