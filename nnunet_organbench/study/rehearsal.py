@@ -101,7 +101,9 @@ def _sketch(study: Study) -> dict[str, Any]:
     return {
         "configurations": {ANISOTROPIC: {"normalization_schemes": schemes}},
         "foreground_intensity_properties_per_channel": intensities,
-        "original_median_spacing_after_transp": [*np.median([g.spacing_mm for g in grids], 0)][::-1],
+        "original_median_spacing_after_transp": [*np.median([g.spacing_mm for g in grids], 0)][
+            ::-1
+        ],
         "original_median_shape_after_transp": [*np.median([g.shape for g in grids], 0)][::-1],
     }
 
@@ -114,7 +116,7 @@ def _organ_values(case: Case, channel: int) -> np.ndarray:
 
 
 def _score_empty_maps(study: Study, cohort: Cohort, images: Mapping[str, Sequence[Path]]) -> None:
-    """Score a model that finds nothing, which reads and checks every reference as the report will."""
+    """Score a model that finds nothing. That checks each reference as the report will."""
     with TemporaryDirectory() as folder:
         for case, files in images.items():
             _write_empty_map(Path(folder, f"{case}.nii"), files[0])

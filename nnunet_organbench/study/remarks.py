@@ -51,7 +51,9 @@ def fairness(study: Study) -> tuple[list[str], dict[str, str]]:
         model.label: [repeat.fold_folder(fold) for repeat in model.repeats for fold in study.folds]
         for model in study.models
     }
-    found = compare_runs(folders, declared=[m.label for m in study.models if m.kind is not Kind.OURS])
+    found = compare_runs(
+        folders, declared=[m.label for m in study.models if m.kind is not Kind.OURS]
+    )
     return [*found.findings, *_other_checkpoints(study)], dict(found.departures)
 
 

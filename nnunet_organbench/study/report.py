@@ -8,23 +8,19 @@ import pandas as pd
 from filelock import FileLock
 
 from nnunet_organbench.analysis.writing import REPORT, Results, write_cohorts
-from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import write_text
-from nnunet_organbench.planning.json_files import read_description
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.study import remarks
 from nnunet_organbench.study.baselines import check_earlier_model
 from nnunet_organbench.study.cohorts import Cohort
 from nnunet_organbench.study.curves import learning_curves
-from nnunet_organbench.study.leakage import known_scans, pairs_text
 from nnunet_organbench.study.models import Model
 from nnunet_organbench.study.schedule import finished, report_step
 from nnunet_organbench.study.scoring import score_cohort
 from nnunet_organbench.study.settings import CROSS_VALIDATION
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.training.runs import read_run
-from nnunet_organbench.wording import count
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class StudyOutcome:
 
 
 def finished_models(study: Study, cohort: Cohort | None = None) -> list[Model]:
-    """Return the models, each with only its repeats that are trained and have predicted `cohort`."""
+    """Return the models with only those repeats that are trained, and have predicted `cohort`."""
     found = (replace(m, repeats=(*finished(study, m, cohort),)) for m in study.models)
     return [model for model in found if model.repeats]
 
@@ -95,7 +91,9 @@ def report_study(study: Study) -> StudyOutcome:
 
 def _score(study: Study, cohort: Cohort | None, models: Sequence[Model]) -> Scores:
     rows = {
-        model.label: {r.seed: cohort.predictions(r.name) if cohort else r.folder for r in model.repeats}
+        model.label: {
+            r.seed: cohort.predictions(r.name) if cohort else r.folder for r in model.repeats
+        }
         for model in models
     }
     scores = score_cohort(study, cohort, rows)

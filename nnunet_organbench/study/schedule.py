@@ -156,7 +156,11 @@ def prediction_step(study: Study, model: Model, repeat: Repeat, cohort: Cohort) 
     if not model.needs_stock_predictor:
         command: tuple[object, ...] = (
             *("organbench", "predict", "-i", cohort.images, "-o", predictions, "-m", repeat.folder),
-            *(*flags, "--continue_prediction", *["--skip_input_checks"] * cohort.skips_input_checks),
+            *(
+                *flags,
+                "--continue_prediction",
+                *["--skip_input_checks"] * cohort.skips_input_checks,
+            ),
         )
         fields |= common(study, name, *command)
         return Prediction(**fields, folds=study.folds, checkpoint=checkpoint)

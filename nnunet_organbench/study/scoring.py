@@ -11,14 +11,14 @@ from nnunet_organbench.analysis.evaluate import CACHE
 from nnunet_organbench.datasets.images import list_images
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.planning.json_files import read_description
-from nnunet_organbench.study.leakage import known_scans, pairs_text
-from nnunet_organbench.wording import count
 from nnunet_organbench.scoring.folders import score_folders
 from nnunet_organbench.scoring.scores import Box, CaseMaps, Scores
 from nnunet_organbench.stats.cohorts import BY_PROTOCOL
 from nnunet_organbench.study.cohorts import Cohort
+from nnunet_organbench.study.leakage import known_scans, pairs_text
 from nnunet_organbench.study.settings import CROSS_VALIDATION
 from nnunet_organbench.study.study import Study
+from nnunet_organbench.wording import count
 
 # By label, the folder of each seed. A model without seeds has one folder, under None.
 Rows = Mapping[str, Mapping[int | None, Path]]

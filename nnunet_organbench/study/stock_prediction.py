@@ -44,7 +44,7 @@ class StockPrediction(Step):
         return [self.predictions / name for name in Written(self.predictions).edited_volumes()]
 
     def before(self) -> None:
-        import SimpleITK as sitk  # noqa: N813
+        import SimpleITK as sitk
 
         super().before()
         written = Written(self.predictions)

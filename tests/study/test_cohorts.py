@@ -111,7 +111,7 @@ def test_a_holdout_and_two_external_sets_give_one_report(workspace, monkeypatch)
         (lambda: rewrite(IMAGE, lambda hu: (hu + 1100) / 1500), "skip_input_checks = true"),
         (
             lambda: write_json(
-                LABELS.with_name("dataset.json"), {"labels": dict(zip("abcdef", range(1, 7)))}
+                LABELS.with_name("dataset.json"), {"labels": {f"x{n}": n for n in range(1, 7)}}
             ),
             "no organ in common",
         ),
@@ -137,6 +137,8 @@ def test_unusual_scans_can_be_let_through(planned, monkeypatch):
     monkeypatch.chdir(planned)
     study = studies.write_study(planned)
     rewrite(IMAGE, lambda hu: (hu + 1100) / 1500)
-    study.write_text(study.read_text().replace("[external]", "[external]\nskip_input_checks = true"))
+    study.write_text(
+        study.read_text().replace("[external]", "[external]\nskip_input_checks = true")
+    )
 
     assert remaining_commands(study)[-2].endswith("--skip_input_checks")

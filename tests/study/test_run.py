@@ -5,11 +5,11 @@ import subprocess
 import nibabel as nib
 import pandas as pd
 import pytest
+from nnunet_organbench.study.fairness import unfair_differences
 
 from nnunet_organbench import run_study, study_status
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.files import read_json
-from nnunet_organbench.study.fairness import unfair_differences
 from nnunet_organbench.study.study import open_study
 from tests import manual
 from tests.study.studies import write_study

@@ -98,7 +98,8 @@ def project(followed, workspace, monkeypatch):
 
 
 def edit_study(old, new):
-    assert old in (text := Path("study.toml").read_text())
+    text = Path("study.toml").read_text()
+    assert old in text
     Path("study.toml").write_text(text.replace(old, new))
 
 
