@@ -77,12 +77,11 @@ def _joined(scores: Scores, runs: Mapping[str, tuple[str, int | None]]) -> Score
     first: dict[str, str] = {}
     for name, (label, _) in runs.items():
         first.setdefault(label, name)
-    folders, read_case = scores.inputs["predictions"], scores.read_case
-    inputs = {"predictions": {label: folders[name] for label, name in first.items()}}
+    read_case = scores.read_case
     return replace(
         scores,
         cases=table,
-        inputs={**scores.inputs, **inputs, "predictions_by_seed": folders},
+        folders={label: scores.folders[name] for label, name in first.items()},
         read_case=read_case and (lambda case: _FirstSeeds(read_case(case), first)),
     )
 
