@@ -10,6 +10,7 @@ from nnunet_organbench.errors import InputError, unknown_choice
 from nnunet_organbench.files import read_json
 from nnunet_organbench.networks.table import Architecture
 from nnunet_organbench.planning.architectures import find_model, find_trainer
+from nnunet_organbench.planning.json_files import resolved
 from nnunet_organbench.planning.overrides import ANISOTROPIC, CONFIGURATIONS, Overrides
 from nnunet_organbench.planning.variants import seeded
 
@@ -95,7 +96,9 @@ def baseline(name: str, folder: Path) -> Model:
     for debug in sorted(folder.glob("fold_*/debug.json"))[:1]:  # the folder may have been renamed
         with suppress(InputError, KeyError, TypeError):
             configuration = read_json(debug)["configuration_name"]
-    settings = _inherited(folder / "plans.json", configuration)
+    settings: dict[str, Any] = {}
+    with suppress(InputError, KeyError, TypeError):  # `run` says what is wrong with the folder
+        settings = resolved(read_json(folder / "plans.json"), configuration)
     first = settings.get("previous_stage")
     return Model(
         name,
@@ -105,17 +108,6 @@ def baseline(name: str, folder: Path) -> Model:
         needs_stock_predictor=bool(first) or len(settings.get("patch_size", ())) == 2,
         first_stage=folder.with_name(f"{stem}__{first}") if first else None,
     )
-
-
-def _inherited(plans: Path, name: str) -> dict[str, Any]:
-    """Return a configuration with all that it inherits. nnU-Net's own reader would load torch."""
-    settings: dict[str, Any] = {}
-    with suppress(InputError, KeyError, TypeError):  # `run` says what is wrong with the folder
-        configurations = read_json(plans)["configurations"]
-        while name in configurations:
-            parent = configurations.pop(name)
-            settings, name = parent | settings, parent.get("inherits_from")
-    return settings
 
 
 def _is_stock_trainer(name: str) -> bool:

@@ -68,7 +68,10 @@ def check_external(
 
 def _check_images(study: Study, cohort: Cohort, images: Mapping[str, Sequence[Path]]) -> None:
     """Refuse what `organbench predict` would."""
-    plans = None if cohort.skips_input_checks else read_plans(study.plans_file) or _sketch(study)
+    plans = None
+    if not cohort.skips_input_checks:
+        planned = read_plans(study.plans_file)
+        plans = planned if planned and ANISOTROPIC in planned["configurations"] else _sketch(study)
 
     def check(files: Sequence[Path]) -> None:
         first, *others = volumes = [*map(open_volume, files)]
