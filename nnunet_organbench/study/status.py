@@ -5,12 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from nnunet_organbench.study.schedule import (
-    prediction_step,
-    report_step,
-    study_steps,
-    training_step,
-)
+from nnunet_organbench.study.schedule import report_step, study_steps
 from nnunet_organbench.study.slurm import queued_jobs
 from nnunet_organbench.study.steps import Step, Training
 from nnunet_organbench.study.study import open_study
@@ -26,20 +21,14 @@ def study_status(study_file: str | Path) -> pd.DataFrame:
     raw files have changed, and a step is `edited` if one of its label maps was.
     """
     with open_study(study_file) as study:
-        places: dict[str, tuple[str, int | None]] = {}
-        for model in study.models:
-            places |= {training_step(study, model, f).name: (model.name, f) for f in study.folds}
-            if study.settings.external:
-                places[prediction_step(study, model).name] = (model.name, None)
         steps = [*study_steps(study), report_step(study)]
         queued = queued_jobs(steps)
         rows = []
         for step in steps:
-            model_name, fold = places.get(step.name, (None, None))
             row = {
                 "step": step.name,
-                "model": model_name,
-                "fold": fold,
+                "model": step.model,
+                "fold": step.fold,
                 "state": _state(step, queued),
             }
             if step.name == "plan" and row["state"] == "done" and study.raw_has_changed():

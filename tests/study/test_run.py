@@ -1,15 +1,16 @@
 """Whole studies, through the real commands."""
 
 import subprocess
+from dataclasses import replace
 
 import nibabel as nib
 import pandas as pd
 import pytest
-from nnunet_organbench.study.fairness import unfair_differences
 
 from nnunet_organbench import run_study, study_status
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.files import read_json
+from nnunet_organbench.study.remarks import fairness
 from nnunet_organbench.study.study import open_study
 from tests import manual
 from tests.study.studies import write_study
@@ -120,12 +121,13 @@ def test_runs_under_another_recipe_are_named(planned, own_trainers):
         for name in names:
             make_trainer(name).run_training()
 
-    assert unfair_differences(study.models[:2], [0]) == []
-    assert unfair_differences(study.models, [0]) == [
-        "Not a fair comparison: the runs differ in learning rate: 0.01 for nnU-Net, Two-level; "
+    study = replace(study, folds=(0,))
+    assert fairness(replace(study, models=study.models[:2])) == ([], {})
+    assert fairness(study)[0] == [
+        "Not a fair comparison: the runs differ in learning rate: 0.01 for nnU-Net and Two-level; "
         "0.05 for Keen.",
-        "Not a fair comparison: the runs differ in recipe methods replaced: none for nnU-Net, "
-        "Two-level; configure_optimizers for Keen.",
+        "Not a fair comparison: the runs differ in what their trainers replace with code of their "
+        "own: nothing for nnU-Net and Two-level; the optimiser for Keen.",
     ]
 
 
@@ -136,5 +138,5 @@ def test_the_demo_learns_the_liver(tmp_path):
     for cohort in ("cross-validation", "external"):
         cases = pd.read_csv(tmp_path / "demo/results" / cohort / "cases.csv")
         liver = cases.query("organ == 'liver'").groupby("model")["dice"].mean()
-        assert len(liver) == 3
+        assert len(liver) == 4
         assert liver.min() > 0.8
