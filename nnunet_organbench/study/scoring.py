@@ -1,5 +1,6 @@
 """Scores one cohort of a study, with all the seeds of a model under its one label."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +65,7 @@ def score_runs(
     try:
         scores = score_folders(cohort.labels, folders, images=cohort.images, **options)
     except InputError as error:  # its advice names the options of `organbench-evaluate`
-        said = str(error).replace("--labels or --", "--").replace("--labels and --", "--")
+        said = re.sub(r"--labels(,| or| and) (?=--)| and --names", "", str(error))
         raise InputError(said.replace("--reference-labels", "label_set")) from error
     return replace(scores, settings={**scores.settings, BY_PROTOCOL: ["spurious"]})
 
