@@ -15,6 +15,8 @@ COMMANDS = (
     "plan",
     "run",
     "status",
+    "combine",
+    "export",
     "predict",
     "evaluate",
     "compare",
