@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from batchgenerators.dataloading.single_threaded_augmenter import SingleThreadedAugmenter
 from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
-from nnunetv2.training.dataloading.data_loader import nnUNetDataLoader
 from torch.utils.data import DataLoader, Dataset
 
 from nnunet_organbench.processes import STOP_SIGNALS
@@ -31,9 +31,13 @@ class SeededLoader:
     """Yields the batches of nnU-Net's own data path, whose workers would deliver in any order."""
 
     def __init__(
-        self, stock: nnUNetDataLoader, device: torch.device, workers: int, keys: Iterator[Key]
+        self,
+        stock: SingleThreadedAugmenter,
+        device: torch.device,
+        workers: int,
+        keys: Iterator[Key],
     ) -> None:
-        for transform in getattr(stock.transforms, "transforms", ()):
+        for transform in getattr(stock.data_loader.transforms, "transforms", ()):
             if isinstance(blur := getattr(transform, "transform", None), GaussianBlurTransform):
                 blur.benchmark = False  # It would choose between two roundings by their timings.
         loader = DataLoader(
@@ -60,12 +64,12 @@ class SeededLoader:
 
 
 class _Batches(Dataset):
-    def __init__(self, stock: nnUNetDataLoader) -> None:
+    def __init__(self, stock: SingleThreadedAugmenter) -> None:
         self._stock = stock
 
     def __getitem__(self, key: Key) -> tuple[Key, dict[str, Any]]:
         reseed(key)
-        return key, self._stock.generate_train_batch()
+        return key, next(self._stock)
 
 
 def _restore_signals(_: int) -> None:

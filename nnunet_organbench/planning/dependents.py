@@ -1,6 +1,7 @@
 """What preprocessed data and trained models take from the plans, and so cannot see changed."""
 
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,13 @@ def has_checkpoints(model_folder: Path) -> bool:
     return any(model_folder.glob("fold_*/checkpoint_*.pth"))
 
 
+def another_name(preprocessed: Path) -> str:
+    """Advise planning under a name that nothing depends on yet."""
+    names = (f"MyPlans{number if number > 1 else ''}" for number in count(1))
+    name = next(name for name in names if not any(preprocessed.glob(f"{name}[._]*")))
+    return f'plan under another name (--name {name}, or name = "{name}" in the overrides)'
+
+
 def refuse_harmful_changes(
     old: Plans | None, new: Plans, plans_file: Path, stock: Plans | None = None
 ) -> None:
@@ -73,7 +81,7 @@ def refuse_harmful_changes(
         )
         raise InputError(
             f"{plans_file} is left as it was, because these depend on it:{lines}\n"
-            "To keep them, plan under another name (--name MyPlans, then train with -p MyPlans). "
+            f"To keep them, {another_name(plans_file.parent)}. "
             "To start again, delete those folders."
         )
 

@@ -7,13 +7,15 @@ from nnunet_organbench.io.nnunet import SPLITS
 from nnunet_organbench.io.plain_headers import unit_dropped_mm
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.planning.architectures import find_model, unfit_architectures
+from nnunet_organbench.planning.dependents import another_name
 from nnunet_organbench.planning.folds import Division, split_cases
 from nnunet_organbench.planning.groups import SAME_SCAN
 from nnunet_organbench.planning.json_files import resolved
-from nnunet_organbench.planning.orientation import ignores_orientation, orientations
+from nnunet_organbench.planning.orientation import orientations
 from nnunet_organbench.planning.overrides import CONFIGURATIONS, PLANS_KEY, stored_overrides
 from nnunet_organbench.planning.raw import RawDataset
 from nnunet_organbench.wording import count, listing
+from nnunet_organbench.workspace import nnunet_folder
 
 
 def describe(plans: dict[str, Any], raw: RawDataset, division: Division) -> None:
@@ -52,18 +54,16 @@ def _on_stock(plans: dict[str, Any], raw: RawDataset) -> Iterator[str]:
         yield f"{name} was made by stock nnU-Net. Its settings and its data stay as they are"
     elif extended:
         yield f"the reader and the normalisation are those of {extended}. Train with -p {name}"
-    if not ignores_orientation(plans):
+    if not (orientation := plans[PLANS_KEY].get("orientation")):
         return
-    found = orientations(case.images[0] for case in raw.cases.values())
     yield (
         f"{plans['image_reader_writer']} ignores orientation, so organbench predict will turn "
-        f"images to {plans[PLANS_KEY]['orientation']}. nnUNetv2_predict does not"
+        f"images to {orientation}. nnUNetv2_predict does not"
     )
-    if len(found) > 1:
-        yield (
-            f"the training images are stored as {listing(f'{k} ({n})' for k, n in found.items())}. "
-            "To have them all turned alike, plan with --name MyPlans"
-        )
+    if len(found := orientations(raw)) > 1:
+        kinds = listing(f"{codes or 'unknown'} ({cases})" for codes, cases in found.items())
+        renaming = another_name(nnunet_folder("preprocessed") / raw.name)
+        yield f"the training images are stored as {kinds}. To turn them all alike, {renaming}"
 
 
 def _on_headers(plans: dict[str, Any], raw: RawDataset) -> Iterator[str]:

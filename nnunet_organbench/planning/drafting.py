@@ -11,7 +11,7 @@ from nnunet_organbench.files import read_json
 from nnunet_organbench.io.plain_headers import unit_dropped_mm
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.planning.architectures import find_model, require_fit
-from nnunet_organbench.planning.dependents import Plans
+from nnunet_organbench.planning.dependents import Plans, another_name
 from nnunet_organbench.planning.existing import stock_plans
 from nnunet_organbench.planning.fingerprint import STOCK_FINGERPRINT, fingerprint, fingerprint_file
 from nnunet_organbench.planning.organs import organ_weights
@@ -29,8 +29,6 @@ from nnunet_organbench.planning.variants import derived_configurations, is_deriv
 from nnunet_organbench.wording import listing
 from nnunet_organbench.workspace import nnunet_folder
 
-_ANOTHER_NAME = "plan under another name (--name MyPlans)"
-
 
 def draft_plans(
     raw: RawDataset, overrides: Overrides, source: str, held_out: list[str], *, workers: int
@@ -39,7 +37,7 @@ def draft_plans(
     preprocessed = nnunet_folder("preprocessed") / raw.name
     seen, stock = raw.without(held_out), stock_plans(preprocessed, overrides)
     if stock:
-        _require_millimetres(raw, stock)
+        _require_millimetres(raw, stock, preprocessed)
     is_taken = stock and (preprocessed / STOCK_FINGERPRINT).is_file()
     taken = {} if is_taken else fingerprint(seen, workers=workers)
     plans = make_plans(seen, taken, overrides, source, stock)
@@ -47,8 +45,7 @@ def draft_plans(
         plans[PLANS_KEY] |= {"held_out": held_out, "fingerprint": seen.digests["content"]}
         plans[PLANS_KEY] |= raw.digests
     if ignores_orientation(plans):
-        found = orientations(case.images[0] for case in seen.cases.values())
-        plans[PLANS_KEY]["orientation"] = found.most_common(1)[0][0]
+        plans[PLANS_KEY]["orientation"] = orientations(seen).most_common(1)[0][0]
 
     models = {name: find_model(name, overrides) for name in overrides.variants}
     parents = {name: model.architecture.configuration for name, model in models.items()}
@@ -91,12 +88,13 @@ def refuse_losing_edits(
     """Raise `InputError` if `new` would replace a value that we did not put in `old`."""
     if old is None:
         return
+    renaming = another_name(file.parent)
     for name, own in new["configurations"].items():
         before = old["configurations"].get(name, own)
         if is_derived(own) and (before.keys() != own.keys()):
             raise InputError(
                 f"{file} has a configuration {name} that you made or edited. Rename or remove it "
-                f"there, or {_ANOTHER_NAME}."
+                f"there, or {renaming}."
             )
     if not (replaced := _differing(old, new)):
         return
@@ -104,9 +102,9 @@ def refuse_losing_edits(
     if PLANS_KEY not in old:
         raise InputError(
             f"{file} was not written by organbench plan, and planning would change {names}. To "
-            f"keep that, {_ANOTHER_NAME}. To replace it, remove that configuration from the file."
+            f"keep that, {renaming}. To replace it, remove that configuration from the file."
         )
-    advice = f"To keep it, {_ANOTHER_NAME}. To replace it, delete it."
+    advice = f"To keep it, {renaming}. To replace it, delete it."
     taken = {}
     if stock is None:
         digests = (old[PLANS_KEY].get(key, "") for key in ("fingerprint", "content", "data"))
@@ -115,7 +113,7 @@ def refuse_losing_edits(
             raise InputError(f"{file} was planned from other raw files. {advice}")
         taken = read_json(earlier)
     elif stock["plans_name"] == file.stem:
-        advice = f"To keep that, {_ANOTHER_NAME}. To replace it, remove that configuration."
+        advice = f"To keep that, {renaming}. To replace it, remove that configuration."
     seen = raw.without(old[PLANS_KEY].get("held_out", []))
     unedited = make_plans(seen, taken, stored_overrides(old), str(file), stock)
     if edited := replaced & _differing(old, unedited):
@@ -133,10 +131,10 @@ def _differing(old: Plans, new: Plans) -> set[str]:
     return keys
 
 
-def _require_millimetres(raw: RawDataset, stock: Plans) -> None:
+def _require_millimetres(raw: RawDataset, stock: Plans, preprocessed: Path) -> None:
     for case in raw.cases.values():
         if unit_dropped_mm(open_volume(case.images[0]), stock["image_reader_writer"]) != 1:
             raise InputError(
                 f"{case.images[0]} is not in millimetres, but {stock['plans_name']} takes it to "
-                f"be. So we cannot build on those plans: {_ANOTHER_NAME}."
+                f"be. So we cannot build on those plans: {another_name(preprocessed)}."
             )

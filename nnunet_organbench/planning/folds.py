@@ -85,10 +85,10 @@ def _shuffled(groups: _Groups) -> list[Sequence[str]]:
 
 
 def _draw_holdout(groups: _Groups, share: float | None) -> set[str]:
-    """Take groups at random, as long as they bring the number of cases nearer to the share."""
-    wanted, held_out = (share or 0) * sum(map(len, groups)), set[str]()
+    """Take groups at random, as long as they fit into the share, and at least one."""
+    wanted, held_out = round((share or 0) * sum(map(len, groups))), set[str]()
     for group in _shuffled(groups):
-        if len(held_out) + len(group) / 2 <= wanted:
+        if len(held_out) + len(group) <= wanted:
             held_out.update(group)
     return held_out or ({*min(_shuffled(groups), key=len)} if share else set())
 

@@ -1,6 +1,7 @@
 """The overrides file, and the copy of it that travels in the plans."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -163,12 +164,17 @@ def stored_overrides(plans: dict[str, Any]) -> Overrides:
     """Return the overrides that `organbench plan` left in these plans."""
     source = f"{plans['dataset_name']}/{plans['plans_name']}.json"
     if PLANS_KEY not in plans:
-        is_default = plans["plans_name"] == Overrides.model_fields["name"].default
         raise InputError(
             f"{source} has no shared recipe yet. To add one, and keep all that is there, run: "
-            f"organbench plan -d {plans['dataset_name']}"
-            + ("" if is_default else f" --name {plans['plans_name']}")
+            f"{plan_command(plans)}"
         )
     if plans[PLANS_KEY]["format"] > PLANS_FORMAT:
         raise InputError(f"{source} comes from a newer nnunet-organbench. Upgrade this one.")
     return check_settings(Overrides, plans[PLANS_KEY]["overrides"], source)
+
+
+def plan_command(plans: dict[str, Any]) -> str:
+    """Return the command that writes to these plans."""
+    name, dataset = plans["plans_name"], plans["dataset_name"]
+    flags = ["--name", name] * (name != Overrides.model_fields["name"].default)
+    return shlex.join(["organbench", "plan", "-d", dataset, *flags])

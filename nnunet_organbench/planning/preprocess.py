@@ -14,6 +14,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import json_bytes
 from nnunet_organbench.io.plain_headers import PLACEMENT_KEY, odd_placement, plain_files
 from nnunet_organbench.io.written import Owner, Save, Written, holds_json
+from nnunet_organbench.planning.dependents import another_name
 from nnunet_organbench.planning.raw import RawDataset
 from nnunet_organbench.processes import for_each
 from nnunet_organbench.resampling.preprocessor import planned_preprocessor
@@ -68,7 +69,7 @@ def require_current(
     target = folder / settings.data_identifier
     if not (present := sorted(file.stem for file in target.glob("*.pkl"))):
         return
-    advice = "Delete that folder, or plan under another name (--name MyPlans)."
+    advice = f"Delete that folder, or {another_name(folder)}."
     if strays := [name for name in present if name not in raw.cases]:
         raise InputError(f"{target} holds {strays[0]}, which {raw.folder} lacks. {advice}")
     stored = infer_dataset_class(str(target))(str(target)).load_case(present[0])[0][:]

@@ -47,7 +47,7 @@ class Feed:
             if not keys:
                 return make()
             train, val = (
-                SeededLoader(stock.data_loader, self._device, workers, own)
+                SeededLoader(stock, self._device, workers, own)
                 for stock, workers, own in zip(
                     make(), (self.workers, -(-self.workers // 2)), keys, strict=True
                 )

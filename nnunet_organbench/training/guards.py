@@ -11,7 +11,9 @@ from filelock import FileLock, Timeout
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.planning.dependents import changes, has_checkpoints
+from nnunet_organbench.planning.existing import SUFFIX
 from nnunet_organbench.planning.folds import SPLITS, Split, read_splits
+from nnunet_organbench.planning.overrides import PLANS_KEY, plan_command
 from nnunet_organbench.training.record import LOCK
 from nnunet_organbench.workspace import nnunet_folder
 
@@ -37,6 +39,14 @@ def holding(fold_folder: Path) -> Iterator[None]:
         ) from error
     with lock:
         yield
+
+
+def refuse_stock_plans_beside_ours(plans: dict[str, Any]) -> None:
+    """Raise `InputError` if our plans got another name, and `-p` was forgotten."""
+    name = plans["plans_name"] + SUFFIX
+    file = nnunet_folder("preprocessed") / plans["dataset_name"] / f"{name}.json"
+    if PLANS_KEY not in plans and file.is_file():
+        raise InputError(f"organbench plan has put the recipe in {file}. Train with -p {name}.")
 
 
 def planned_splits(plans: dict[str, Any], fold: int | str) -> list[Split]:
@@ -86,4 +96,4 @@ def require_unchanged(
 
 
 def _plan_again(plans: dict[str, Any]) -> str:
-    return f"Run organbench plan -d {plans['dataset_name']} again, with the same overrides."
+    return f"Run {plan_command(plans)} again, with the same overrides and options."

@@ -68,6 +68,7 @@ class OrganBenchTrainer(RecipeTrainer):
         self._resuming = plans.setdefault("continue_training", False)
         with guards.exiting_on_bad_input():
             results = nnunet_folder("results") / plans["dataset_name"]
+            guards.refuse_stock_plans_beside_ours(plans)
             require_fit(plans, configuration, name, self.architecture)
             self._splits = guards.planned_splits(plans, fold)
             model = results / f"{name}__{plans['plans_name']}__{configuration}"

@@ -1,11 +1,12 @@
 """Where we replace a library's forward pass, its own must give the same outputs."""
 
+import pytest
 import torch
 from monai.networks.nets import SegResNetDS
 from monai.networks.nets.mednext import MedNeXt, create_mednext
 
-from nnunet_organbench.networks.options import MedNeXtOptions
-from nnunet_organbench.networks.table import ARCHITECTURES
+from nnunet_organbench.planning.architectures import find_model
+from nnunet_organbench.planning.overrides import Overrides
 from tests.networks.small import SMALL_GEOMETRY, build_small, random_image
 
 
@@ -27,10 +28,14 @@ def test_mednext_gives_the_outputs_of_monais_forward():
         torch.testing.assert_close(network(random_image()), list(expected))
 
 
-def test_mednext_differs_from_monais_variant_b_in_two_down_blocks():
+@pytest.mark.parametrize(
+    ("name", "size", "kernel"), [("mednext_b", "B", 3), ("mednext_l_k5", "L", 5)]
+)
+def test_mednext_differs_from_monais_variants_in_two_down_blocks(name, size, kernel):
+    model = find_model(name, Overrides())
     with torch.device("meta"):
-        ours = ARCHITECTURES["mednext_b"].build(SMALL_GEOMETRY, MedNeXtOptions()).state_dict()
-        library = create_mednext("B", 3, 2, 3, deep_supervision=True).state_dict()
+        ours = model.architecture.build(SMALL_GEOMETRY, model.options).state_dict()
+        library = create_mednext(size, 3, 2, 3, kernel, deep_supervision=True).state_dict()
 
     assert list(ours) == list(library)
     changed = {name.split(".conv")[0] for name in ours if ours[name].shape != library[name].shape}

@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import nibabel as nib
 import pytest
 import torch
 from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import (
@@ -23,7 +24,6 @@ from nnunet_organbench.datasets.synthetic import write_training_set
 from nnunet_organbench.files import read_json, write_json
 from nnunet_organbench.planning import fingerprint
 from nnunet_organbench.planning.existing import data_folders
-from nnunet_organbench.planning.orientation import orientations, training_orientation
 from nnunet_organbench.training.fairness import compare_folders, compare_runs
 from nnunet_organbench.training.runs import read_run
 from tests.tiny import DATASET, make_trainer, use_workspace
@@ -43,10 +43,13 @@ max_features = 4
 @pytest.fixture(scope="module")
 def stock_once(tmp_path_factory):
     root = tmp_path_factory.mktemp("stock")
-    write_training_set(root / "nnUNet_raw" / DATASET, 5, spacing_mm=(16.0, 16.0, 20.0))
+    write_training_set(raw := root / "nnUNet_raw" / DATASET, 5, spacing_mm=(14.0, 14.0, 20.0))
+    description = read_json(raw / "dataset.json")
+    del description["overwrite_image_reader_writer"]
+    write_json(raw / "dataset.json", description)
     with pytest.MonkeyPatch.context() as monkeypatch:
         use_workspace(root, monkeypatch)
-        monkeypatch.setenv("nnUNet_n_proc_DA", "0")
+        monkeypatch.setenv("nnUNet_n_proc_DA", "1")
         monkeypatch.setattr(
             "multiprocessing.get_context", lambda _: multiprocessing.context.ForkContext()
         )
@@ -56,9 +59,10 @@ def stock_once(tmp_path_factory):
         ExperimentPlanner(901).plan_experiment()
         DefaultPreprocessor(False).run(901, "3d_fullres", "nnUNetPlans", 1)
         shutil.copytree(
-            root / "nnUNet_raw" / DATASET / "labelsTr",
+            raw / "labelsTr",
             root / "nnUNet_preprocessed" / DATASET / "gt_segmentations",
         )
+        monkeypatch.setenv("nnUNet_n_proc_DA", "0")
         trainer = get_trainer_from_args(DATASET, "3d_fullres", 0, device=torch.device("cpu"))
         trainer.num_epochs = trainer.num_iterations_per_epoch = 1
         trainer.num_val_iterations_per_epoch = 1
@@ -100,9 +104,8 @@ def test_the_advised_command_only_adds_and_our_trainers_then_run(workspace, prep
     assert plans | stock == plans | {"configurations": stock["configurations"]}
     data = sorted(preprocessed.glob("nnUNetPlans_*"))
     assert data_folders(file) == data and len(data) == 2
-    (stored,) = orientations((workspace / "nnUNet_raw" / DATASET / "imagesTr").iterdir())
-    assert plans["organbench"]["orientation"] == stored
-    assert training_orientation(read_json(workspace / BASELINE / "plans.json")) == stored
+    image = nib.load(workspace / "nnUNet_raw" / DATASET / "imagesTr/synthetic_000_0000.nii.gz")
+    assert tuple(plans["organbench"]["orientation"]) == nib.aff2axcodes(image.affine)
 
     baseline, ours = workspace / BASELINE / "fold_0", Path(trainer.output_folder)
     assert len(read_run(baseline).curves["val_loss"]) == 1
@@ -125,7 +128,9 @@ def test_the_advised_command_only_adds_and_our_trainers_then_run(workspace, prep
         ("[configurations.3d_fullres]\nspacing = [24, 24, 24]", "nnUNetPlans_organbench"),
     ],
 )
-def test_overrides_that_contradict_get_plans_of_their_own(workspace, preprocessed, text, data):
+def test_overrides_that_contradict_get_plans_of_their_own(
+    workspace, preprocessed, capsys, text, data
+):
     before = contents(workspace)
 
     file = plan_with(workspace, text)
@@ -134,6 +139,9 @@ def test_overrides_that_contradict_get_plans_of_their_own(workspace, preprocesse
     assert data_folders(file)[0].name == f"{data}_3d_fullres"
     assert contents(workspace).items() >= before.items()
     assert plan_with(workspace, text + "\n[networks.unetr]\nnum_heads = 2") == file
+    with pytest.raises(SystemExit, match="2"):
+        make_trainer()
+    assert "Train with -p nnUNetPlans_organbench" in capsys.readouterr().err
 
 
 def test_the_data_of_a_residual_encoders_plans_is_shared(workspace, preprocessed):
@@ -152,12 +160,12 @@ def test_stale_stock_data_is_refused_with_advice_that_works(preprocessed):
     plans["foreground_intensity_properties_per_channel"]["0"]["mean"] += 5
     write_json(preprocessed / "nnUNetPlans.json", plans)
 
-    with pytest.raises(InputError, match="nnUNetPlans_3d_fullres is out of date.*--name MyPlans"):
+    with pytest.raises(InputError, match=r"nnUNetPlans_3d_fullres is out of date.*--name MyPlans"):
         plan(DATASET)
 
     assert read_json(plan(DATASET, name="MyPlans"))["image_reader_writer"].endswith("Reorient")
 
 
 def test_a_holdout_cannot_take_cases_that_the_baseline_has_seen(preprocessed):
-    with pytest.raises(InputError, match="leaves out 0 of 5 cases.*Leave holdout out"):
+    with pytest.raises(InputError, match=r"leaves out 0 of 5 cases.*Leave holdout out"):
         plan(DATASET, holdout=0.2)

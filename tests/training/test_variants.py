@@ -10,6 +10,7 @@ from nnunetv2.training.lr_scheduler.warmup import Lin_incr_LRScheduler, PolyLRSc
 
 from nnunet_organbench import InputError
 from nnunet_organbench.engine.choice import DATA
+from nnunet_organbench.inference.manifest import Member
 from nnunet_organbench.inference.model import load_model
 from nnunet_organbench.training import steps
 from nnunet_organbench.training.fairness import compare_runs
@@ -62,7 +63,7 @@ def test_a_variant_trains_as_it_says_on_the_same_data_and_is_a_departure(planned
     weights = read_record(fold).organ_weights
     assert min(weights, key=weights.get) == "liver"
     assert np.mean([*weights.values()]) == pytest.approx(1)
-    load_model(fold.parent, [0], "checkpoint_final.pth")
+    load_model(Member(folder=str(fold.parent)))
 
     fairness = compare_runs({"Plain": [plain], "Mine": [fold]})
     assert fairness.findings == ()
@@ -152,5 +153,5 @@ def test_primus_trains_with_its_authors_optimiser_and_predicts(planned):
     fold = train("small", name="nnUNetTrainerPrimus")
 
     assert checkpoint(fold)["optimizer_state"]["param_groups"][0]["betas"] == (0.9, 0.98)
-    network = load_model(fold.parent, [0], "checkpoint_final.pth").network
+    network = load_model(Member(folder=str(fold.parent))).network
     assert network(torch.zeros(1, 1, 32, 32, 64)).shape == (1, 7, 32, 32, 64)
