@@ -98,6 +98,14 @@ def find_cases(
         f"The images of {header.path} were not found. Add their folder with --images."
         for header in sets.values()
     ]
+    matched = {
+        f"{' plus '.join(own)} as {name}": None
+        for case in cases
+        for name, numbers in case.structures
+        if (own := [case.given[number] for number in numbers]) != [name]
+    }
+    if matched:
+        notes.append(f"These names matched: {'; '.join(matched)}.")
     given = [name for case in cases for name in case.given.values()]
     if unused := [*renaming.unused(given, renaming.organs)]:
         notes.append(f"No file has these names from {renaming.file}: {listing(unused)}.")

@@ -58,8 +58,6 @@ def write_dataset(
         ]
         for case in drawn
     }
-    pairs = {f"{' plus '.join(own)} as {o}": None for each in readings.values() for o, own in each}
-    notes.append(f"These names matched: {'; '.join(pairs)}.")
     if bare := [case.series.name for case in found if not case.file]:
         notes.append(f"These series have no structures, and are left out: {listing(bare)}.")
     lacking, said = _lacking(readings, renaming, organs, missing)
@@ -168,12 +166,12 @@ def _write_case(
     written: Written, case: DicomCase, organs: Sequence[str], numbers: Mapping[str, Sequence[int]]
 ) -> Counter[tuple[str, str]]:
     """Paint the organs in order. Return how many voxels of each one a later one took."""
-    grid, covered, left = case.series.grid, Counter[tuple[str, str]](), {}
+    grid, covered, left = case.series.grid, Counter[tuple[str, str]](), dict[str, int]()
     labels = np.zeros(grid.shape, np.min_scalar_type(len(organs)), order="F")
     for organ, parts in case.read(numbers).items():
         box, inside = case.crop(parts)
         under = np.bincount(labels[box][inside])
-        for label in np.flatnonzero(under[1:]):
+        for label in np.flatnonzero(under[1:]).tolist():
             covered[organs[label], organ] += int(under[label + 1])
             left[organs[label]] -= int(under[label + 1])
         np.copyto(labels[box], organs.index(organ) + 1, where=inside)

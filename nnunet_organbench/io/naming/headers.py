@@ -48,8 +48,9 @@ class Headers:
 
     @cached_property
     def given(self) -> dict[str, tuple[str, ...]]:
-        """By case, the names of its masks, segments or labels before `--names`."""
-        labelled = {case: self.ids.of(case) for case in (*self.ids.unnamed, *self.ids.tables)}
+        """By case, its structures' names before `--names`. One case stands for each label set."""
+        cases = {id(self.ids.of(case)): case for case in (*self.ids.unnamed, *self.ids.tables)}
+        labelled = {case: self.ids.of(case) for case in cases.values()}
         return {
             **{case: (*labels.organs,) for case, labels in labelled.items() if labels},
             **{case: (*masks.files,) for case, masks in self.masks.items()},

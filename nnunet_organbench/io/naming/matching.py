@@ -23,9 +23,9 @@ def match_structures(
     """Return each side's vocabulary, and its members of every organ that is scored."""
     reference, *models = sides
     if not any(side.own_names or side.label_sets for side in sides):
-        if file := next((side.renaming.file for side in sides if side.renaming.organs), None):
+        if names := next((side.renaming.file for side in sides if side.renaming.organs), None):
             raise InputError(
-                f"The ids in {reference.listed} have no names, so {file} has nothing to rename. "
+                f"The ids in {reference.listed} have no names, so {names} has nothing to rename. "
                 "Give their label set with --labels."
             )
         return [None] * len(sides), [{}] * len(sides)

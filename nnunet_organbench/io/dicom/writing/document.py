@@ -99,7 +99,8 @@ def _copied(path: Path) -> Dataset:
 def item(**values: Any) -> Dataset:
     """Make a data set from keywords."""
     dataset = Dataset()
-    dataset.update(values)
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

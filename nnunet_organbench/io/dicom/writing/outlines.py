@@ -6,6 +6,7 @@ of no width. This keyhole is the one form of hole that DICOM defines for CLOSED_
 """
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from contourpy import LineType, contour_generator
@@ -19,11 +20,11 @@ def trace(mask: np.ndarray) -> list[np.ndarray]:
     """Return a slice's polygons as (column, row) vertices. The first vertex is not repeated."""
     padded = np.zeros((mask.shape[0] + 2, mask.shape[1] + 2))
     padded[1:-1, 1:-1] = mask
-    lines = contour_generator(z=padded, line_type=LineType.ChunkCombinedOffset).lines(0.5)
+    lines: Any = contour_generator(z=padded, line_type=LineType.ChunkCombinedOffset).lines(0.5)
     (points,), (offsets,) = lines
-    if points is None or offsets is None:
+    if points is None:
         return []
-    points, offsets = np.asarray(points), np.asarray(offsets, np.intp)
+    offsets = offsets.astype(np.intp)
     # Each line ends on its first point. Link the one before that to the start instead.
     following = np.arange(1, len(points) + 1)
     following[offsets[1:] - 2] = following[offsets[1:] - 1] = offsets[:-1]
