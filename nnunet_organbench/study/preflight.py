@@ -7,10 +7,12 @@ from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.labels import load_label_set
 from nnunet_organbench.planning.json_files import read_description
 from nnunet_organbench.scoring.tolerances import load_tolerances
+from nnunet_organbench.study.agenda import all_steps
 from nnunet_organbench.study.baselines import check_checkpoints, check_earlier_model
+from nnunet_organbench.study.combining.hooks import check_combinations
 from nnunet_organbench.study.models import Kind
 from nnunet_organbench.study.rehearsal import check_external
-from nnunet_organbench.study.schedule import amos_steps, study_steps
+from nnunet_organbench.study.schedule import amos_steps
 from nnunet_organbench.study.settings import CROSS_VALIDATION
 from nnunet_organbench.study.study import Study
 from nnunet_organbench.wording import listing
@@ -25,6 +27,7 @@ def check_inputs(study: Study) -> None:
         raise InputError(f"{study.raw} has no dataset.json. Add one, in nnU-Net's format.")
     if settings.groups and not settings.groups.is_file():
         raise InputError(f"{study.file}: groups: {settings.groups} is not a file. Check the path.")
+    check_combinations(study)
     refuse_edited_maps(study)
     organs = load_label_set(path or "amos").organs
     load_tolerances(settings.scoring.tolerance).check_names(organs)
@@ -62,7 +65,7 @@ def check_inputs(study: Study) -> None:
 
 def refuse_edited_maps(study: Study) -> None:
     """Raise `InputError` for a corrected map, which would be scored as the model's own."""
-    if edited := [path for step in study_steps(study) for path in step.edited()]:
+    if edited := [path for step in all_steps(study) for path in step.edited()]:
         raise InputError(
             f"{listing(edited)} changed after the prediction, and cannot be scored as the model's. "
             "Move those files away, and run the study to predict them again."

@@ -14,8 +14,9 @@ from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.study import remarks
 from nnunet_organbench.study.baselines import check_earlier_model
 from nnunet_organbench.study.cohorts import Cohort
+from nnunet_organbench.study.combining.hooks import annotate, combined_rows
 from nnunet_organbench.study.curves import learning_curves
-from nnunet_organbench.study.models import Model
+from nnunet_organbench.study.models import Model, Repeat
 from nnunet_organbench.study.schedule import finished, report_step
 from nnunet_organbench.study.scoring import score_cohort
 from nnunet_organbench.study.settings import CROSS_VALIDATION
@@ -90,13 +91,12 @@ def report_study(study: Study) -> StudyOutcome:
 
 
 def _score(study: Study, cohort: Cohort | None, models: Sequence[Model]) -> Scores:
-    rows = {
-        model.label: {
-            r.seed: cohort.predictions(r.name) if cohort else r.folder for r in model.repeats
-        }
-        for model in models
-    }
-    scores = score_cohort(study, cohort, rows)
+    def folder(repeat: Repeat) -> Path:
+        return cohort.predictions(repeat.name) if cohort else repeat.folder
+
+    rows = {model.label: {r.seed: folder(r) for r in model.repeats} for model in models}
+    scores = score_cohort(study, cohort, rows | combined_rows(study, cohort))
+    scores = annotate(study, cohort, scores)
     return replace(scores, notes=(*remarks.cohort_notes(study, cohort, models), *scores.notes))
 
 

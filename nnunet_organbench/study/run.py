@@ -4,11 +4,12 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from nnunet_organbench.study.agenda import all_steps
 from nnunet_organbench.study.launcher import Outcome
 from nnunet_organbench.study.local import device_slots, run_locally
 from nnunet_organbench.study.preflight import check_inputs, refuse_edited_maps
 from nnunet_organbench.study.report import StudyOutcome, finished_models, report_study
-from nnunet_organbench.study.schedule import report_step, study_steps
+from nnunet_organbench.study.schedule import report_step
 from nnunet_organbench.study.slurm import submit
 from nnunet_organbench.study.study import open_study
 
@@ -20,7 +21,7 @@ def run_study(study_file: str | Path, *, report_only: bool = False) -> StudyOutc
         if report_only:
             refuse_edited_maps(study)
         else:
-            steps = study_steps(study)
+            steps = all_steps(study)
             check_inputs(study)
             study.take_stock()
             for step in steps:
@@ -46,5 +47,5 @@ def remaining_commands(study_file: str | Path) -> list[str]:
             f"export {name}={shlex.quote(value)}"
             for name, value in sorted(study.environment.items())
         ]
-        steps = [step for step in study_steps(study) if not step.is_done()]
+        steps = [step for step in all_steps(study) if not step.is_done()]
         return lines + [shlex.join(step.command()) for step in (*steps, report_step(study))]
