@@ -102,6 +102,7 @@ NSD_SWEEP = tuple(
 # False lesions count in a case with no true one, and so does having none there.
 _lesion = partial(Metric, missed=COMPUTED, spurious=COMPUTED, absent=COMPUTED, group=LESIONS)
 _lesion_share = partial(_lesion, unit="", higher_is_better=True, highest=1.0, digits=3)
+_tally = partial(_lesion, absent=0.0)
 _LESIONS = (
     _lesion_share(
         "lesion_f1",
@@ -124,11 +125,11 @@ _LESIONS = (
     _lesion("lesion_hd95_mm", "Lesion-wise HD95", "mm", False, lambda p: p.lesions.hd95_mm),
     _lesion_share("matched_dice", "Dice of found lesions", compute=lambda p: p.lesions.found_dice),
     _lesion("matched_hd95_mm", "HD95 of found lesions", "mm", False, lambda p: p.lesions.found_mm),
-    _lesion("found_lesions", "Found lesions", "", True, lambda p: p.lesions.found),
-    _lesion("missed_lesions", "Missed lesions", "", False, lambda p: p.lesions.missed),
-    _lesion("false_lesions", "False lesions", "", False, lambda p: p.lesions.false),
-    _lesion("missed_lesion_ml", "Missed volume", "mL", False, lambda p: p.lesions.missed_ml),
-    _lesion("false_lesion_ml", "False volume", "mL", False, lambda p: p.lesions.false_ml),
+    _tally("found_lesions", "Found lesions", "", True, lambda p: p.lesions.found),
+    _tally("missed_lesions", "Missed lesions", "", False, lambda p: p.lesions.missed),
+    _tally("false_lesions", "False lesions", "", False, lambda p: p.lesions.false, tested=True),
+    _tally("missed_lesion_ml", "Missed volume", "mL", False, lambda p: p.lesions.missed_ml),
+    _tally("false_lesion_ml", "False volume", "mL", False, lambda p: p.lesions.false_ml),
 )
 
 

@@ -72,6 +72,14 @@ class Mask:
         return z, y, x // 64
 
 
+def blank_mask(low: Sequence[int], high: Sequence[int]) -> Mask:
+    """Make an empty mask with room for the voxels from the first to the last z, y and x."""
+    origin = (low[0] - 1, low[1] - 1, (low[2] // 64 - 1) * 64)
+    depth, height = high[0] + 3 - origin[0], high[1] + 3 - origin[1]
+    words = np.zeros((depth, height, (high[2] + 1 - origin[2]) // 64 + 2), np.uint64)
+    return Mask(words, np.zeros((depth, height), bool), origin)
+
+
 def paint(parts: Sequence[Runs], frame: Frame) -> Mask:
     """Make the mask of all the voxels in `parts`, whichever way each was stored."""
     if not parts:
@@ -79,12 +87,8 @@ def paint(parts: Sequence[Runs], frame: Frame) -> Mask:
     boxes = [_box(runs, frame) for runs in parts]
     low = [min(box[axis][0] for box in boxes) for axis in range(3)]
     high = [max(box[axis][1] for box in boxes) for axis in range(3)]
-    origin = (low[0] - 1, low[1] - 1, (low[2] // 64 - 1) * 64)
-    depth, height = high[0] + 3 - origin[0], high[1] + 3 - origin[1]
-    width = (high[2] + 1 - origin[2]) // 64 + 2
-    mask = Mask(
-        np.zeros((depth, height, width), np.uint64), np.zeros((depth, height), bool), origin
-    )
+    mask = blank_mask(low, high)
+    origin, (_, height, width) = mask.origin, mask.words.shape
     for runs in parts:
         _paint(
             runs.starts,
@@ -186,16 +190,22 @@ def _paint(
             if to_row[3] == 0:  # the run lies along a row, so fill it a word at a time
                 rows[row] = True
                 bit = min(bit, bit + (length - 1) * to_bit[3])
-                while length:
-                    piece = min(length, 64 - (bit & 63))
-                    words[bit >> 6] |= ~np.uint64(0) >> np.uint64(64 - piece) << np.uint64(bit & 63)
-                    bit += piece
-                    length -= piece
+                set_bits(words, bit, length)
             else:
                 single = np.uint64(1) << np.uint64(bit & 63)
                 for step in range(length):
                     rows[np.uint64(row + step * to_row[3])] = True
                     words[np.uint64((bit + step * to_bit[3]) >> 6)] |= single
+
+
+@kernel
+def set_bits(words: np.ndarray, bit: int, length: int) -> None:
+    """Set so many bits of a flat array of words, from this one on."""
+    while length:
+        piece = min(length, 64 - (bit & 63))
+        words[bit >> 6] |= ~np.uint64(0) >> np.uint64(64 - piece) << np.uint64(bit & 63)
+        bit += piece
+        length -= piece
 
 
 @kernel

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnunet_organbench.compiled import kernel
-from nnunet_organbench.metrics.bits import count_ones, trailing_zeros
+from nnunet_organbench.metrics.bits import count_ones, signed, trailing_zeros
 from nnunet_organbench.metrics.frame import Frame
-from nnunet_organbench.metrics.masks import Mask, paint
+from nnunet_organbench.metrics.masks import Mask, blank_mask, paint, set_bits
 from nnunet_organbench.metrics.runs import Layout, Runs
 
 # The patient's axis, and the sign along it.
@@ -26,6 +26,10 @@ def paint_spans(spans: np.ndarray, frame: Frame, onto: Frame) -> Mask:
     """Make the mask of some ordered spans, on the same frame or on another of the same grid."""
     if not len(spans):
         return paint([], onto)
+    if onto is frame:  # many small lesions are painted so, and the set-up is most of their cost
+        mask = blank_mask(*_box(spans))
+        _fill(spans, mask.words, mask.rows, mask.origin)
+        return mask
     _, height, width = sizes = tuple(frame.shape[axis] for axis in frame.order)
     row = (spans[:, 0].astype(np.int64) * height + spans[:, 1]) * width
     starts, stops = ((row + spans[:, end]).astype(np.uint32) for end in (2, 3))
@@ -79,6 +83,22 @@ def _list_spans(words: np.ndarray, rows: np.ndarray, origin: tuple[int, int, int
         if not is_listing:
             spans = np.empty((count >> 1, 4), np.int32)
     return spans
+
+
+@kernel
+def _box(spans: np.ndarray) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    low = spans[0, 0], spans[:, 1].min(), spans[:, 2].min()
+    return low, (spans[-1, 0], spans[:, 1].max(), spans[:, 3].max() - 1)
+
+
+@kernel
+def _fill(
+    spans: np.ndarray, words: np.ndarray, rows: np.ndarray, origin: tuple[int, int, int]
+) -> None:
+    for span in range(len(spans)):
+        z, y, x = spans[span, 0] - origin[0], spans[span, 1] - origin[1], spans[span, 2]
+        rows[z, y] = True
+        set_bits(words[z, y], x - origin[2], signed(spans[span, 3] - x))
 
 
 @kernel

@@ -129,10 +129,10 @@ class ScoreCube:
         """Return a numeric column with shape (models, seeds, cases, organs).
 
         An organ that no case's reference has gets no scores: its predictions are false positives.
-        Only the measures of lesions, which are made for such cases, keep theirs.
+        Only the tallies of lesions stay, since a model that predicts none has 0 of them.
         """
         array, metric = self._column(column), self.catalog.get(column)
-        if (metric and metric.absent is None) or column in NSD_SWEEP_MM:
+        if (metric and metric.absent != 0) or column in NSD_SWEEP_MM:
             array[..., ~self.in_reference.any(axis=0)] = np.nan
         return array
 

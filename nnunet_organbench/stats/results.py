@@ -132,10 +132,11 @@ class Results:
         if self.false_positives.empty:
             return None
         by_model = self.false_positives.sum()
+        but = ", except for its counts of lesions" if self.cube.has("false_lesions") else ""
         who = listing(f"{n} by {model}" for model, n in by_model[by_model > 0].items())
         return (
             f"No case's reference has {listing(self.false_positives.index)}. Such an organ is in "
-            "no mean, rank or shortlist. It counts as "
+            f"no mean, rank or shortlist{but}. It counts as "
             f"{count(by_model.sum(), 'false positive')}: {who}."
         )
 

@@ -56,5 +56,7 @@ def _beside(table: Path, record: Mapping[str, Any]) -> pd.DataFrame | None:
 
 def _read(file: Path | io.BytesIO, **options: Any) -> pd.DataFrame:
     """Read one of our own files, in which a name such as NA or 007 is text."""
-    names = dict.fromkeys(KEYS, str)
-    return pd.read_csv(file, converters=names, float_precision="round_trip", **options)
+    table = pd.read_csv(file, dtype=object, keep_default_na=False, **options)
+    numbers = table.columns.difference([*KEYS, "status"])
+    table[numbers] = table[numbers].mask(table[numbers] == "").astype(float)
+    return table.astype({"lesion": int} if "lesion" in table else {})
