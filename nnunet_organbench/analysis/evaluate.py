@@ -1,5 +1,6 @@
 """From folders of label maps to tables, tests and the report, in one call."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.report.plots import PlottableResults
 from nnunet_organbench.scoring.observers import Observers, score_with_observers
 from nnunet_organbench.scoring.rules import RuleOptions
+from nnunet_organbench.training.fairness import compare_folders
 
 CACHE = ".scores"
 
@@ -86,20 +88,24 @@ def evaluate(
         InputError: With every faulty file, or the faulty option.
     """
     rules = {name: options.pop(name) for name in RuleOptions.__annotations__ if name in options}
-    scores = score_with_observers(
-        reference,
-        predictions,
-        observers,
-        cases=cases,
-        images=images,
-        labels=labels,
-        reference_labels=reference_labels,
-        names=names,
-        only_predicted=only_predicted,
-        workers=workers,
-        cache=None if out is None else user_path(out) / CACHE,
-        key=Key(out),
-        before_scoring=partial(check_options, out, **options),
-        **rules,
-    )
-    return write_results(scores, out, **options)
+    with Key(out) as key:  # the overlays read images too, and their errors name paths
+        scores = score_with_observers(
+            reference,
+            predictions,
+            observers,
+            cases=cases,
+            images=images,
+            labels=labels,
+            reference_labels=reference_labels,
+            names=names,
+            only_predicted=only_predicted,
+            workers=workers,
+            cache=None if out is None else user_path(out) / CACHE,
+            key=key,
+            before_scoring=partial(check_options, out, **options),
+            **rules,
+        )
+        fairness = compare_folders(scores.folders)
+        findings, notes = (*fairness.findings, *scores.findings), (*scores.notes, *fairness.notes)
+        scores = replace(scores, findings=findings, notes=notes)
+        return write_results(scores, out, **options)

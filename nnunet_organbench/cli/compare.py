@@ -14,6 +14,7 @@ from nnunet_organbench.cli.reporting import (
     print_results,
     result_options,
 )
+from nnunet_organbench.cli.startup import import_nibabel_alone
 from nnunet_organbench.errors import InputError
 
 EXAMPLE = (
@@ -61,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Compare, write the results and print the tables."""
     collect_less_garbage()
+    import_nibabel_alone()
     from nnunet_organbench.analysis.compare import compare, compare_cohorts
 
     cohorts = {name: _named(tables) for name, *tables in args.cohort}

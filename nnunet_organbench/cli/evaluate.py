@@ -17,6 +17,7 @@ from nnunet_organbench.cli.reporting import (
     print_results,
     result_options,
 )
+from nnunet_organbench.cli.startup import import_nibabel_alone
 from nnunet_organbench.files import user_path
 from nnunet_organbench.scoring.choices import APL_TOLERANCE_MM, CHOICES, LESION_MATCHINGS
 
@@ -140,6 +141,7 @@ def _add_rule_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Score, write the results and print the table."""
     collect_less_garbage()
+    import_nibabel_alone()
     from nnunet_organbench.analysis.evaluate import evaluate
     from nnunet_organbench.scoring.rules import RuleOptions
 

@@ -226,7 +226,7 @@ def _headline(metrics: list[Metric], also_tested: Collection[str]) -> list[Metri
             "sign, so models cannot be ranked on them. Add a metric such as dice."
         )
     core = [metric for metric in ranked if metric.group == CORE]
-    usual = [metric for metric in core if metric.tested] or core
+    usual = [metric for metric in core if METRICS[metric.column].tested] or core
     others = [metric for metric in ranked if metric.tested or metric.column in also_tested]
     return list(dict.fromkeys([*usual, *others])) or ranked
 
