@@ -70,7 +70,9 @@ def score_folders(
     inputs = find_inputs(reference, predictions, cases, folds, images, key)
     chosen, gaps = _choose_cases(inputs, only_predicted)
     faults = Faults([] if only_predicted else gaps)
-    truth, models = name_cases(inputs, chosen, labels, reference_labels, faults, names)
+    truth, models = name_cases(
+        inputs, chosen, labels, reference_labels, faults, names, rules.lesions
+    )
     vocabularies = [side.vocabulary for side in (truth, *models.values()) if side.vocabulary]
     known = [organ for each in vocabularies for organ in each.organs]
     rules.tolerances.check_names(known or None)

@@ -165,9 +165,11 @@ def test_compare_keeps_the_overlays_while_they_show_its_scores(study):
     assert len(drawn) == 12
     assert {path.name: path.read_bytes() for path in out.glob("figures/worst-*")} == drawn
     (out / "figures/worst-1-1.pdf").write_text("edited")
-    assert len(find_overlays(compare(out), (out / "cases.csv").read_bytes())) == 7  # of eight
+    assert (
+        len(find_overlays(compare(out), {"cases.csv": (out / "cases.csv").read_bytes()})) == 7
+    )  # of eight
     wider = compare([out, compare(out).cases.assign(model="other")])
-    assert not find_overlays(wider, csv_bytes(wider.cases))
+    assert not find_overlays(wider, {"cases.csv": csv_bytes(wider.cases)})
 
 
 @pytest.mark.parametrize(
