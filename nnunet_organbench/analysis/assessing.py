@@ -1,7 +1,10 @@
 """One cohort's statistics, with the tables that lie beside its scores."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,6 +20,19 @@ from nnunet_organbench.stats.limits import Limits
 from nnunet_organbench.stats.results import analyse
 
 
+def _without_folders(scores: Scores) -> Scores:
+    """Take the folders of saved scores out of all sentences. With DICOM, they may name patients."""
+    folders = [Path(table).parent.parts for table in scores.inputs.get("tables", ())]
+    typed = {f"{Path(*parts[start:])}{os.sep}" for parts in folders for start in range(len(parts))}
+    pattern = re.compile("|".join(map(re.escape, sorted(typed, key=len, reverse=True))))
+    reading, findings, notes = (
+        tuple(pattern.sub("", line) for line in lines)
+        for lines in (scores.reading, scores.findings, scores.notes)
+    )
+    inputs = {**scores.inputs, "reading": list(reading)}
+    return replace(scores, inputs=inputs, findings=findings, notes=notes)
+
+
 def assess(
     scores: Scores,
     *,
@@ -30,6 +46,7 @@ def assess(
 
     Models that were chosen on these cases are taken out first, so that no verdict depends on them.
     """
+    scores = _without_folders(scores) if scores.settings.get("private") else scores
     chosen = scores.cases["model"].isin(scores.optimistic)
     optimistic, cases = scores.cases[chosen], scores.cases[~chosen].reset_index(drop=True)
     scores = replace(scores, cases=cases) if chosen.any() else scores

@@ -7,9 +7,11 @@ from typing import Any
 
 from nnunet_organbench.analysis.folder import CASES, listed_hash, record_of
 from nnunet_organbench.files import digest
+from nnunet_organbench.io.sheets import csv_bytes
 from nnunet_organbench.report.parts import Picture
 from nnunet_organbench.report.wanted import FAILING
 from nnunet_organbench.stats.assessed import Assessed
+from nnunet_organbench.stats.cube import KEYS
 
 _DESCRIPTION = ("name", "title", "caption", "width_px", "folded", "organ")
 
@@ -22,10 +24,14 @@ def find_overlays(results: Assessed, tables: Mapping[str, bytes]) -> list[Pictur
         return overlays(results, results.scores.read_case, results.judged)
     for table in results.scores.inputs.get("tables", ()):
         folder, record = Path(table).parent, record_of(Path(table))[0]
+        outputs = record.get("outputs", {})
         same_scores, same_failures = (
-            name in tables and record.get("outputs", {}).get(name) == listed_hash(tables[name])
+            name in tables and outputs.get(name) == listed_hash(tables[name])
             for name in (CASES, "failures.csv")
         )
+        if not same_scores and len(rated := results.ratings.columns.difference(KEYS)):
+            unrated = results.cases.drop(columns=rated, errors="ignore")
+            same_scores = outputs.get(CASES) == listed_hash(csv_bytes(unrated))
         if same_scores:
             kept = (p for each in record.get("overlays", ()) if (p := _load(folder, each)))
             return [p for p in kept if same_failures or not p.name.startswith(FAILING)]

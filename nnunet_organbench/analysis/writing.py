@@ -291,10 +291,12 @@ def _run_record(
 
 
 def _cohort_record(results: Assessed) -> dict[str, Any]:
-    scores = results.scores
+    scores, inputs = results.scores, dict(results.scores.inputs)
+    if scores.settings.get("private") and "tables" in inputs:
+        inputs["tables"] = [Path(table).name for table in inputs["tables"]]
     return {
         "settings": dict(scores.settings),
-        "inputs": dict(scores.inputs),
+        "inputs": inputs,
         "cross_validated": results.cube.cross_validated,
         "untested": results.untested,
         "test": None if results.untested else results.design.test,

@@ -136,14 +136,11 @@ def _table(first: str, *others: str, justify: Any = "right") -> "Table":
 
 
 def _pass_rates(judged: "Acceptance") -> "Table":
-    from nnunet_organbench.wording import EMPTY
+    from nnunet_organbench.report.acceptance import evidence
 
     table = _table("organ", "model", "cases that pass", "required", "verdict", justify="left")
     for row in judged.rates.itertuples():
-        rate = (
-            f"{row.passed} of {row.n} ({row.ci_low:.0%} to {row.ci_high:.0%})" if row.n else EMPTY
-        )
-        table.add_row(row.organ, row.model, rate, f"{100 * row.required:g}%", row.verdict)
+        table.add_row(row.organ, row.model, evidence(row), f"{100 * row.required:g}%", row.verdict)
     return table
 
 

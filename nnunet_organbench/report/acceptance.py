@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
-from nnunet_organbench.report.parts import Block, Picture, shown_organs
+from nnunet_organbench.report.parts import Block, Picture, labelled, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.acceptance import FAIL, MISSED, NOT_CHECKED, PASS, SPURIOUS, Acceptance
 from nnunet_organbench.stats.limits import Limit
@@ -37,6 +37,7 @@ def pass_rates(results: Results, judged: Acceptance) -> Iterator[Block]:
         ["Organ", *models],
         [[organ, *(_cell(rows[organ, model]) for model in models)] for organ in organs],
         by_model=True,
+        style="tight",
     )
     yield from _remarks(results, judged)
     yield Table(
@@ -52,7 +53,7 @@ def pass_rates(results: Results, judged: Acceptance) -> Iterator[Block]:
             ]
             for organ in organs
         ],
-        labels=2,
+        style="prose",
     )
     yield Chart(
         "pass-rate-intervals",
@@ -80,12 +81,20 @@ def _verdict(model: str, rates: pd.DataFrame) -> str:
 def _cell(row: Any) -> Cell:
     if row.verdict == NOT_CHECKED:
         return Cell(EMPTY, NOT_CHECKED, tone="untested1")
-    # Rounded outwards, and the rate down, so that 89.6% cannot seem to reach 90%.
-    low, high = _percent(row.ci_low), -_percent(-row.ci_high)
-    detail = f"{row.passed} of {row.n}, {low} to {high}%"
-    detail += f", {row.not_checked} {NOT_CHECKED}" * bool(row.not_checked)
     sign, tone = ("✓", "close") if row.verdict == PASS else ("✗", "behind2")
-    return Cell(f"{sign} {row.verdict} {_percent(row.pass_rate)}%", detail, tone=tone)
+    # With enough decimals that 89.6% does not seem to reach 90%, nor 99.6% to be all.
+    rate, marks = 100 * row.pass_rate, (100 * row.required, 100)
+    places = next(
+        n for n in range(9) if all((round(rate, n) < x) == (rate < x) for x in marks) or n == 8
+    )
+    return Cell(f"{sign} {row.verdict} {decimal(rate, places)}%", evidence(row), tone=tone)
+
+
+def evidence(row: Any) -> str:
+    """Word the counts and the interval of a row of `acceptance.csv`. It is rounded outwards."""
+    interval = f" ({_percent(row.ci_low)} to {-_percent(-row.ci_high)}%)" if row.n else ""
+    unchecked = f", {row.not_checked} {NOT_CHECKED}" * bool(row.not_checked)
+    return f"{row.passed} of {row.n}{interval}{unchecked}"
 
 
 def _percent(share: float) -> int:
@@ -137,7 +146,8 @@ def failing_cases(judged: Acceptance, pictures: Sequence[Picture]) -> Iterator[B
         f"With each limit that it breaks.{rest} They are all in failures.csv.",
         ["Organ", "Case", "Model", "Why"],
         [[*key, "; ".join(_reasons(judged, groups.get_group(key)))] for key in keys[:MAX_ROWS]],
-        labels=4,
+        labels=3,
+        style="prose",
     )
     contours = len({key[:2] for key in keys})
     if not pictures:
@@ -165,4 +175,4 @@ def _broken(value: float, limit: Limit) -> str:
     """Give a score enough decimals to be seen outside its limit."""
     metric = limit.metric
     outside = (n for n in range(metric.digits, 9) if not limit.low <= round(value, n) <= limit.high)
-    return f"{metric.label} {decimal(value, next(outside, 9))} {metric.unit}".strip()
+    return labelled(value, metric, next(outside, 9))

@@ -96,7 +96,7 @@ def radiotherapy(results: Results) -> Iterator[Block]:
     )
     if len(agreement := _in_order(results, results.volume_agreement)):
         yield from _agreement(agreement)
-    caption = f"The prediction less the reference, so 0 is best. {_MEANS}"
+    caption = f"The prediction minus the reference, so 0 is best. {_MEANS}"
     yield from _means(results, "volumes", "Volume difference", caption, volumes, folded=True)
     caption = (
         "0 is best. A centroid's value is positive if the prediction lies towards that side of "
@@ -114,7 +114,7 @@ def radiotherapy(results: Results) -> Iterator[Block]:
 
 def _agreement(table: pd.DataFrame) -> Iterator[Block]:
     caption = (
-        "The prediction's volume less the reference's. The bias is the mean difference. The limits "
+        "The prediction's volume minus the reference's. The bias is the mean difference. The limits "
         "of agreement lie 1.96 SD on each side of it. They hold about 95% of the cases, if the "
         "differences are close to normal."
     )
@@ -251,4 +251,4 @@ def _means(
     ]
     if rows:
         header = ["Organ", "Model", *map(heading, metrics)]
-        yield Table(name, title, caption, header, rows, labels=2, folded=folded)
+        yield Table(name, title, caption, header, rows, labels=2, folded=folded, style="tight")

@@ -61,7 +61,7 @@ def _table(results: Assessed, metric: Metric, found: dict[str, Spread], *, folde
         means, cases = missing.mean(spread.models, 1), spread.models.shape[1]
         bound = f"n={len(spread.people)}, bound {score(spread.bound, metric)}"
         cells = (
-            Cell(score(means[m], metric), f"within in {spread.within[m]} of {cases}") for m in order
+            Cell(score(means[m], metric), f"{spread.within[m]} of {cases} within") for m in order
         )
         rows.append([organ, Cell(score(spread.people.mean(), metric), bound), *cells])
     return Table(
@@ -72,4 +72,5 @@ def _table(results: Assessed, metric: Metric, found: dict[str, Spread], *, folde
         ["Organ", _PEOPLE, *results.ranked_models],
         rows,
         folded=folded,
+        style="tight",
     )

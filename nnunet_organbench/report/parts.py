@@ -86,6 +86,13 @@ def file_name(metric: Metric) -> str:
     return plain if plain == metric.column else f"{plain}_{digest(metric.column.encode(), 6)}"
 
 
+def labelled(value: float, metric: Metric, digits: int | None = None) -> str:
+    """Word one case's score, as in "HD95 4.20 mm" or "False lesions 2"."""
+    is_count = not (metric.unit or metric.is_share) and float(value).is_integer()
+    number = decimal(value, 0 if is_count else metric.digits if digits is None else digits)
+    return f"{metric.label} {number} {metric.unit}".strip().replace(" %", "%")
+
+
 def named_test(results: Results) -> str:
     """Name the test that the verdicts rest on."""
     return f"two-sided {results.design.test}, Holm-corrected over all pairs of models"

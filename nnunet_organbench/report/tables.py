@@ -59,6 +59,7 @@ class Table:
         labels: So many columns at the start say what a row is.
         by_model: The other columns are models.
         context: The cohort and the tolerance, for a reader who has only this table.
+        style: On the page: "tight" keeps small print on one line, and "prose" has sentences.
     """
 
     name: str
@@ -70,6 +71,7 @@ class Table:
     by_model: bool = False
     folded: bool = False
     context: str = ""
+    style: str = ""
 
     @cached_property
     def cells(self) -> list[list[Cell]]:

@@ -8,13 +8,14 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.metrics.catalog import LESIONS, METRICS, Metric
+from nnunet_organbench.report.parts import labelled
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.acceptance import Acceptance
 from nnunet_organbench.stats.rankings import worst_cases
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import sign
-from nnunet_organbench.wording import listing, with_unit
+from nnunet_organbench.wording import listing
 
 MAX_ORGANS = MAX_MODELS = 20
 MAX_FAILING, _FAILING_MODELS = 30, 6
@@ -57,7 +58,7 @@ def wanted_pictures(results: Results, judged: Acceptance | None) -> Iterator[Wan
 
 def is_far(metric: Metric) -> bool:
     """Whether a metric goes by how far away an error is, and not by how large it is."""
-    return metric.unit == "mm" and metric.column != "apl_mm"
+    return metric.group == LESIONS or (metric.unit == "mm" and metric.column != "apl_mm")
 
 
 def _failing(results: Results, judged: Acceptance) -> Iterator[Wanted]:
@@ -97,7 +98,7 @@ def _through(metric: Metric) -> str:
 
 
 def _scores(scores: dict[Metric, float], is_missed: bool) -> str:
-    each = (f"{metric.label} {with_unit(value, metric)}" for metric, value in scores.items())
+    each = (labelled(value, metric) for metric, value in scores.items())
     return "missed" if is_missed else ", ".join(w.replace(" ", "\N{NO-BREAK SPACE}") for w in each)
 
 

@@ -27,11 +27,9 @@ class Limit:
 
     def __str__(self) -> str:
         low, high = (f"{end:g}".replace("-", "−") for end in (self.low, self.high))
-        if math.isinf(self.low):
-            return f"at most {high} {self.metric.unit}".strip()
-        if math.isinf(self.high):
-            return f"at least {low} {self.metric.unit}".strip()
-        return f"{low} to {high} {self.metric.unit}".strip()
+        text = f"at least {low}" if math.isinf(self.high) else f"{low} to {high}"
+        text = f"at most {high}" if math.isinf(self.low) else text
+        return f"{text} {self.metric.unit}".strip().replace(" %", "%")
 
 
 @dataclass(frozen=True)

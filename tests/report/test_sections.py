@@ -1,6 +1,7 @@
 """The sections that limits, observers, studies and further measures add to the page."""
 
 import re
+from html import unescape
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from nnunet_organbench import compare, evaluate
 from nnunet_organbench.analysis.writing import write_cohorts, write_results
 from nnunet_organbench.io.sheets import csv_bytes
 from nnunet_organbench.report import tiles
+from nnunet_organbench.scoring.own_metrics import custom_metric
 from nnunet_organbench.scoring.scores import Scores
 from tests.io.samples import save
 from tests.stats.synthetic import synthetic_cases
@@ -25,7 +27,7 @@ def cells(page, block):
     """Return a table's rows, each as the texts of its cells without their small print."""
     script = "rows => rows.map((r) => [...r.cells].map((c) => c.innerHTML.split('<small')[0]))"
     rows = page.locator(f"[data-block={block}] tbody tr").evaluate_all(script)
-    return [[re.sub("<.*?>", "", cell) for cell in row] for row in rows]
+    return [[unescape(re.sub("<.*?>", "", cell)) for cell in row] for row in rows]
 
 
 def test_the_chooser_drops_a_failing_leader_and_tests_the_rest_among_themselves(tmp_path, visit):
@@ -46,7 +48,7 @@ def test_the_chooser_drops_a_failing_leader_and_tests_the_rest_among_themselves(
 
     assert page.inner_text("main section >> nth=0").startswith("Acceptance")
     assert cells(page, "pass-rates")[0] == ["liver", "✗ fail 90%", "✓ pass 100%", "✓ pass 100%"]
-    assert "18 of 20, 68 to 99%" in page.inner_text("[data-block=pass-rates]")
+    assert "18 of 20 (68 to 99%)" in page.inner_text("[data-block=pass-rates]")
     assert "There are no limits for spleen." in page.inner_text("#c1-limits-1")
     why = ["liver", "c0", "erratic", "Dice 0.7996 (needs at least 0.8)"]
     assert why in cells(page, "failing-cases")
@@ -152,6 +154,21 @@ def test_compare_keeps_what_lies_beside_the_scores_and_no_picture_of_other_limit
         assert (tmp_path / name).read_bytes() == (island / name).read_bytes()
     assert not list(tmp_path.glob("figures/failing-*"))
     assert "Pictures need the contours" in (tmp_path / "report.html").read_text()
+
+
+def test_a_users_own_metric_is_shown_under_its_name_unit_and_direction(tmp_path, visit):
+    cases = synthetic_cases(["a", "b"], 8, 1)[COLUMNS]
+    cases["Dose / <b>"] = np.where(cases["model"] == "a", 30.0, -2.5)
+    metric = custom_metric("Dose / <b>", better="lower", unit="Gy")
+    compare(cases, tmp_path, metrics=[metric], limits={"default": {"Dose / <b>": 20}})
+    page = visit(tmp_path)
+    page.click("button[value=all]")
+    page.get_by_label("By Dose / <b>").check()
+
+    assert cells(page, f"map-{metric.column}")[0] == ["overall", "30.00", "−2.50"]
+    assert cells(page, "failing-cases")[0][2:] == ["a", "Dose / <b> 30.00 Gy (needs at most 20 Gy)"]
+    assert "Shortlist: b." in page.inner_text(".advice")
+    assert "For Dose / <b>, lower is better." in page.text_content("main")
 
 
 def test_a_study_shows_hours_and_departures_and_gives_chosen_models_no_verdict(tmp_path, visit):
