@@ -6,13 +6,13 @@ import pandas as pd
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.labels import organ_key
+from nnunet_organbench.io.predictions import QUALITY
 from nnunet_organbench.io.sheets import read_sheet
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.stats.cube import KEYS
 from nnunet_organbench.stats.names import match_names
 from nnunet_organbench.wording import count
 
-QUALITY = "quality.csv"
 _READ = ("case", "organ", "agreement", "flag")
 
 

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
-from nnunet_organbench.report.parts import Row, file_name, named_test
+from nnunet_organbench.report.parts import Row, named_test
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.bootstrap import REPLICATES, Bootstrap
 from nnunet_organbench.stats.cube import OVERALL, by_case, with_overall
@@ -37,7 +37,7 @@ def cases(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
         for organ, place in _places(results, metric, organs)
     ]
     return Chart(
-        f"cases-{file_name(metric)}",
+        f"cases-{metric.column}",
         f"{heading(metric)} on each case",
         "The box holds the middle half of the cases, and its line is the median. The whiskers "
         "reach up to 1.5 box lengths. The number at the right is the worst case. Overall shows "
@@ -94,7 +94,7 @@ def gaps(results: Results, metric: Metric, organs: Sequence[str]) -> Chart:
     ]
     margin = " The dashed line is the margin." if table["margin"].notna().any() else ""
     return Chart(
-        f"gaps-{file_name(metric)}",
+        f"gaps-{metric.column}",
         f"Gap to the leader on {heading(metric)}",
         f"How far each mean is behind the organ's best, with its 95% interval.{margin} Colours are "
         f"the verdicts of the {named_test(results)}. The intervals are not corrected.",
@@ -141,7 +141,7 @@ def significance(results: Results, metric: Metric, organs: Sequence[str]) -> Cha
         ]
         panels.append(_numbered(organ, lines, numbered_rows=True))
     return Chart(
-        f"significance-{file_name(metric)}",
+        f"significance-{metric.column}",
         f"Significance map on {metric.label}",
         f"Every two models are compared by the {named_test(results)}. Column 1 is the model in "
         "row 1, and so on. Two models that are not separable may still differ.",
@@ -174,7 +174,7 @@ def rank_stability(results: Results, metric: Metric, organs: Sequence[str]) -> C
             lines.append(Line(results.ranked_models[row], marks, note))
         panels[wanted[place]] = _numbered(wanted[place], lines)
     return Chart(
-        f"ranks-{file_name(metric)}",
+        f"ranks-{metric.column}",
         f"Rank stability on {metric.label}",
         f"A dot's area is how often the model takes that rank in {REPLICATES} bootstrap samples of "
         f"the {results.design.resampled}. The number at the right is how often it is first, or "

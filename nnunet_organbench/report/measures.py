@@ -114,9 +114,9 @@ def radiotherapy(results: Results) -> Iterator[Block]:
 
 def _agreement(table: pd.DataFrame) -> Iterator[Block]:
     caption = (
-        "The prediction's volume minus the reference's. The bias is the mean difference. The limits "
-        "of agreement lie 1.96 SD on each side of it. They hold about 95% of the cases, if the "
-        "differences are close to normal."
+        "The prediction's volume minus the reference's. The bias is the mean difference. The "
+        "limits of agreement lie 1.96 SD on each side of it. They hold about 95% of the cases, if "
+        "the differences are close to normal."
     )
     panels = []
     for organ, rows in table[table["unit"] == "%"].groupby("organ", sort=False):

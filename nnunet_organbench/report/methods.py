@@ -7,7 +7,6 @@ import numpy as np
 
 from nnunet_organbench.metrics.catalog import CORE, OWN
 from nnunet_organbench.report.parts import tolerances
-from nnunet_organbench.scoring.observers import OBSERVERS
 from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.bootstrap import REPLICATES
 from nnunet_organbench.stats.design import MIN_CASES
@@ -96,7 +95,7 @@ def _scoring(results: Results) -> Iterator[str]:
         yield "The scores were read from tables that do not record how each metric was defined."
     if used := tolerances(results):
         yield f"The NSD tolerance was {used}."
-    if settings.get("tolerance") == OBSERVERS:
+    if settings.get("tolerance") == "observers":
         yield "It was each organ's median HD95 between two people who drew the same case."
     if unset := settings.get("organs_without_tolerance"):
         yield f"The chosen tolerances have none for {listing(unset)}, which kept the default."

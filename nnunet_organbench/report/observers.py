@@ -7,7 +7,7 @@ import numpy as np
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.charts import BOX_KEY, boxes
 from nnunet_organbench.report.panels import Chart
-from nnunet_organbench.report.parts import Block, file_name, shown_organs
+from nnunet_organbench.report.parts import Block, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.assessed import Assessed
@@ -44,7 +44,7 @@ def _chart(results: Assessed, metric: Metric, found: dict[str, Spread], *, folde
         names = [_PEOPLE, *results.ranked_models]
         panels.append(boxes(organ, values, names, metric, [spread.bound]))
     return Chart(
-        f"observers-{file_name(metric)}",
+        f"observers-{metric.column}",
         f"{heading(metric)}: people and models",
         f"The dashed line is the score that {SHARE:.0%} of the people's scores reach. The box "
         "holds the middle half of the scores, and its line is the median. At the right: the worst.",
@@ -65,7 +65,7 @@ def _table(results: Assessed, metric: Metric, found: dict[str, Spread], *, folde
         )
         rows.append([organ, Cell(score(spread.people.mean(), metric), bound), *cells])
     return Table(
-        f"observers-table-{file_name(metric)}",
+        f"observers-table-{metric.column}",
         f"Mean {heading(metric)} of people and models",
         f"The bound is the score that {SHARE:.0%} of the people's scores reach. Under a model's "
         "mean is the number of cases in which it is within that bound.",

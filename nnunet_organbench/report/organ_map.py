@@ -8,7 +8,7 @@ import numpy as np
 
 from nnunet_organbench.metrics.catalog import Metric
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
-from nnunet_organbench.report.parts import Row, counts, file_name, named_test, organs_with, p_value
+from nnunet_organbench.report.parts import Row, counts, named_test, organs_with, p_value
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED, WITHIN
@@ -80,7 +80,7 @@ def organ_map(
         )
     title = f"{heading(metric)}: who leads on each organ"
     header = ["Organ", *results.ranked_models]
-    name = f"map-{file_name(metric)}"
+    name = f"map-{metric.column}"
     table = Table(name, title, caption, header, lines, by_model=True, context=context)
     return OrganMap(metric, table, _key(table, steps))
 

@@ -2,12 +2,10 @@
 
 import base64
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnunet_organbench.files import digest
 from nnunet_organbench.metrics.catalog import CORE, METRICS, Metric
 from nnunet_organbench.report.panels import Chart
 from nnunet_organbench.report.tables import Table
@@ -78,12 +76,6 @@ def organs_with(results: Results, metric: Metric, organs: Sequence[str]) -> list
         return list(organs)
     scored = results.by_organ(metric.column).notna().any(axis=1)
     return [organ for organ in organs if scored[organ]]
-
-
-def file_name(metric: Metric) -> str:
-    """Name a metric in a file's name. A user's own may be called anything."""
-    plain = re.sub(r"[^a-z0-9_]+", "_", metric.column.lower())[:40]
-    return plain if plain == metric.column else f"{plain}_{digest(metric.column.encode(), 6)}"
 
 
 def labelled(value: float, metric: Metric, digits: int | None = None) -> str:

@@ -10,7 +10,6 @@ from nnunet_organbench.report.parts import (
     Block,
     Row,
     counts,
-    file_name,
     named_test,
     organs_with,
     p_value,
@@ -192,7 +191,7 @@ class ScoreTables:
                 rows[-1].append(Cell(plain.text, plain.detail, strong))
         header = ["Organ", *self.models]
         return Table(
-            f"{kind}-{file_name(metric)}", title, caption, header, rows, by_model=True, folded=True
+            f"{kind}-{metric.column}", title, caption, header, rows, by_model=True, folded=True
         )
 
     def _evidence(self, metric: Metric, organs: list[str], kind: str, scope: str) -> Table:
@@ -216,7 +215,7 @@ class ScoreTables:
                 )
         header = ["Organ", "Model", "Mean", "Leader", "Gap", "95% interval", "n", "Leader wins"]
         return Table(
-            f"{kind}-{file_name(metric)}",
+            f"{kind}-{metric.column}",
             f"All-pairs test on {heading(metric)}, {scope}",
             f"The gap is how far the model's mean is behind the leader's. p is from the "
             f"{named_test(self.results)}. The interval is not corrected. A tie is not a win.",
@@ -240,7 +239,7 @@ class ScoreTables:
         others = [model for model in self.models if model != reference]
         how = "named by the user" if self.results.reference_model else "picked for its best mean"
         return Table(
-            f"published-{file_name(metric)}",
+            f"published-{metric.column}",
             f"Published test on {heading(metric)}",
             f"One-sided Wilcoxon signed-rank test of {reference} ({how}) against each model, "
             "Holm-corrected over organs; overall is uncorrected. *** p < 0.001, ** p < 0.01, "
