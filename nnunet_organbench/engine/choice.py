@@ -63,6 +63,7 @@ def choose(
     *,
     ruled_out: Mapping[Part, str] | None = None,
     voxels: float | None = None,
+    repeatable: bool = False,
 ) -> Engine:
     """Return the parts to run, without `torch.compile`.
 
@@ -70,6 +71,7 @@ def choose(
         ruled_out: Parts that the caller cannot use, with the reason.
         voxels: How many the job will take through the network. If given, it does not wait for a
             check until such jobs have together cost about as much as the check.
+        repeatable: Run every part that is right, since timings differ from one start to the next.
     """
     settled = _forced(job) | {part: (False, why) for part, why in (ruled_out or {}).items()}
     parts: frozenset[Part] = frozenset()
@@ -85,6 +87,10 @@ def choose(
             is_on, notes[part] = settled[part]
         elif verdict := checker.verdict(trial) if waits else checker.known(trial):
             is_on, notes[part], verdicts[part.value] = verdict.fault is None, str(verdict), verdict
+            if (
+                repeatable and not is_on and "seconds" in verdict.figures
+            ):  # only right ones are timed
+                is_on, notes[part] = True, f"{verdict}, but a seeded run does not go by timings"
         else:
             is_on, notes[part] = False, PENDING
         parts |= {part} if is_on else set()

@@ -64,7 +64,8 @@ def _training_engine(
 ) -> Engine:
     needs = {Part.DATA: ["get_dataloaders"], Part.STEPS: STEP_METHODS}
     reasons = {part: why for part, names in needs.items() if (why := replacements(trainer, names))}
-    engine = _agreed(choose(job, checker, ruled_out=reasons))
+    repeatable = trainer.seed is not None and job.device_type == "cpu"
+    engine = _agreed(choose(job, checker, ruled_out=reasons, repeatable=repeatable))
     by_batch = any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in network.modules())
     obstacle = "the ranks' batch norms would break its graph" * (by_batch and trainer.is_ddp)
     would = trainer.nnunet_would_compile()

@@ -73,6 +73,14 @@ def test_a_mistyped_setting_gets_the_nearest_name(monkeypatch, variable, value, 
         chosen()
 
 
+def test_a_repeatable_run_takes_a_slow_part_but_no_wrong_one(machine):
+    slow = Verdict("it is slower", {"error": 0, "seconds": 2, "seconds_against": 1}, lasting=False)
+    machine.verdicts = {Part.DATA: slow, Part.LAYERS: Verdict("it is off", {"error": 1})}
+
+    assert chosen() == ["steps", "scan"]
+    assert chosen(repeatable=True) == ["data path", "steps", "scan"]
+
+
 def test_mamba_ssm_is_tried_against_our_scan_on_cuda_alone(machine, monkeypatch):
     monkeypatch.setattr(choice, "find_spec", lambda _: True)
 

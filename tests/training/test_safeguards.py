@@ -49,7 +49,7 @@ def load(path):
     ("arguments", "message"),
     [
         (("nnUNetTrainerSwinUNETR", "3d_fullres"), "Train it on 3d_fullres_iso"),
-        (("nnUNetTrainerPlainUNet", "2d"), "no configuration '2d'"),
+        (("nnUNetTrainerPlainUNet", "2d"), "unknown configuration '2d'"),
         (("nnUNetTrainerPlainUNet", "3d_fullres", 2), "no fold 2"),
     ],
 )
