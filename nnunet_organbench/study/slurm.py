@@ -1,6 +1,7 @@
 """Hands the steps to Slurm as jobs that depend on one another, so nothing need stay running."""
 
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
@@ -14,10 +15,18 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_text, write_text
 from nnunet_organbench.processes import usable_cores
 from nnunet_organbench.study.launcher import Launcher, Outcome
-from nnunet_organbench.study.settings import Slurm
+from nnunet_organbench.study.slurm_settings import Slurm
 from nnunet_organbench.study.steps import Step
 
 MAX_TIME_LIMITS = 1000
+# With a GraceTime, Slurm sends SIGTERM and leaves the job RUNNING, with a PreemptTime. A job that
+# then saves and exits would count as failed. The batch script gets no signal, so it asks.
+_REQUEUE_IF_PRE_EMPTED = [
+    "status=$?",
+    'now=$(SLURM_TIME_FORMAT=standard squeue -h -j "$SLURM_JOB_ID" -O State,PreemptTime)',
+    r'[[ $status != 0 && $now =~ ^RUNNING\ +[0-9] ]] && scontrol requeue "$SLURM_JOB_ID"',
+    "exit $status",
+]
 
 
 class StepJob:
@@ -28,6 +37,7 @@ class StepJob:
 
     def __call__(self) -> None:
         self._launcher = Launcher()
+        signal.signal(signal.SIGTERM, lambda *_: self._launcher.stop())
         # In a thread, because `checkpoint` interrupts this one and must wait for the step too.
         self._pool = ThreadPoolExecutor(1)
         attempt = self._pool.submit(self._attempt)
@@ -85,19 +95,18 @@ def submit(steps: Sequence[Step], report: Step, settings: Slurm) -> None:
 
 def _submit(step: Step, settings: Slurm, condition: str, after: Sequence[str]) -> str:
     executor = submitit.SlurmExecutor(step.folder / "slurm", max_num_timeout=MAX_TIME_LIMITS)
+    options = settings.options(model=step.model, runs_network=step.uses_device, gpus=step.gpus)
+    cores = options.get("cpus-per-task")
     executor.update_parameters(
         job_name=step.name,
-        partition=settings.partition if step.gpus else settings.cpu_partition or settings.partition,
-        account=settings.account,
-        time=settings.minutes,
-        cpus_per_task=settings.cores,
-        mem=f"{settings.memory_gb}G",
-        gres=f"gpu:{step.gpus}" if step.gpus else None,
+        time=settings.request(step.model if step.uses_device else None).minutes,
+        wckey=None,  # submitit would give its own name, which some sites refuse
         setup=list(settings.setup),
+        teardown=_REQUEUE_IF_PRE_EMPTED,
         dependency=":".join([condition, *after]) if after else None,
         # Since Slurm 22.05, srun no longer takes the job's cores by itself.
-        srun_args=[f"--cpus-per-task={settings.cores}"],
-        additional_parameters={"requeue": True, "kill_on_invalid_dep": "yes", **settings.sbatch},
+        srun_args=[f"--cpus-per-task={cores}"] if cores else [],
+        additional_parameters=options,
     )
     try:
         job = executor.submit(StepJob(step)).job_id

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Starts a one-node Slurm on loopback, for `pytest -m slurm`. Run it as root on a throwaway
 # Debian machine that has the packages slurm-wlm and munge. It touches no other Slurm's settings.
+# Jobs in the partition `urgent` pre-empt those in `main`, after a grace time. The partition `gpu`
+# has a node that is down: Slurm checks its jobs' requests, and they then wait.
 #
 #   eval "$(tests/study/start_slurm.sh)"; pytest -m slurm; scontrol shutdown
 set -euo pipefail
@@ -17,6 +19,9 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+GresTypes=gpu
 MpiDefault=none
 ReturnToService=2
 StateSaveLocation=$state/controller
@@ -26,7 +31,10 @@ SlurmdPidFile=$state/node.pid
 SlurmctldLogFile=$state/controller.log
 SlurmdLogFile=$state/node.log
 NodeName=$(hostname -s) NodeAddr=127.0.0.1 CPUs=$(nproc) RealMemory=8192
-PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+NodeName=absent NodeAddr=127.0.0.1 CPUs=32 RealMemory=200000 Features=a100,h100 Gres=gpu:h100:2 State=DOWN
+PartitionName=main Nodes=$(hostname -s) Default=YES MaxTime=INFINITE GraceTime=300 PriorityTier=1
+PartitionName=urgent Nodes=$(hostname -s) MaxTime=INFINITE PriorityTier=2
+PartitionName=gpu Nodes=absent MaxTime=INFINITE
 END
 {
   mungekey --create --keyfile="$state/munge.key"
