@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from nnunet_organbench.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "CHANGELOG.md", *sorted(glob("docs/*.md", root_dir=ROOT))]
+PAGES = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", *sorted(glob("docs/*.md", root_dir=ROOT))]
 
 
 def tokens(page):
