@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from nnunet_organbench.scoring.own_metrics import custom_metric as custom_metric
     from nnunet_organbench.settings import Settings as Settings
     from nnunet_organbench.study.combining.export import export as export
+    from nnunet_organbench.study.estimating.estimate import estimate_study as estimate_study
     from nnunet_organbench.study.run import run_study as run_study
     from nnunet_organbench.study.status import study_status as study_status
     from nnunet_organbench.training.trainer import OrganBenchTrainer as OrganBenchTrainer
@@ -41,6 +42,7 @@ _MODULES = {
     "convert_to_dicom": "datasets.to_dicom",
     "convert_totalsegmentator": "datasets.totalsegmentator",
     "custom_metric": "scoring.own_metrics",
+    "estimate_study": "study.estimating.estimate",
     "evaluate": "analysis.evaluate",
     "export": "study.combining.export",
     "plan": "planning.plan",

@@ -13,6 +13,7 @@ COMMANDS = (
     "demo",
     "convert",
     "plan",
+    "estimate",
     "run",
     "status",
     "combine",
