@@ -96,8 +96,9 @@ def test_outlines_need_no_rule_for_holes_or_for_centres_on_a_line(seed):
 
 
 @needs("plastimatch")
-@pytest.mark.parametrize("direction", ["axial", "prone", "feet first"])
+@pytest.mark.parametrize("direction", ["axial", "prone", "feet first", "oblique"])
 def test_plastimatch_reads_the_same_masks(tmp_path, direction):
+    """On sagittal slices, plastimatch 1.9.4 misreads even a plain square."""
     scan = Scan(tmp_path, len(direction), direction)
     options = {"input": scan.write("rtstruct"), "referenced-ct": tmp_path / "ct"}
     options |= {"output-prefix": tmp_path / "masks", "prefix-format": "nii"}

@@ -109,6 +109,7 @@ def test_in_dicom_not_drawn_not_offered_and_missed_differ(tmp_path):
     expected = {("whole", "heart"): 1, ("whole", "lungs"): 1}
     assert scored == expected | {("omitted", "heart"): 0, ("omitted", "lungs"): 1}
     assert "heart (1 case) and lungs (1 case)" in notes and "so not scored: body." in notes
+    assert found(lesions=["Heart"])[0] == scored | {("undrawn", "heart"): 0}
 
 
 def test_a_mask_that_no_case_has_is_not_offered(tmp_path):
