@@ -103,7 +103,7 @@ def match_lesions(reference: Shape, prediction: Shape, rule: Matching) -> Lesion
     hd95_mm = np.where(dice == 1, 0, np.nan)
     ends = np.searchsorted(lesion, np.arange(len(true) + 1))
     finders = lru_cache(1)(drawn.shape)  # one large part may find many lesions in a row
-    for each in np.flatnonzero((status == _FOUND) & (dice < 1)):
+    for each in np.flatnonzero((status == _FOUND) & (dice < 1)).tolist():
         parts = tuple(part[ends[each] : ends[each + 1]])
         hd95_mm[each] = reference.convention.hd95(*true.shape((each,)).distances(finders(parts)))
 

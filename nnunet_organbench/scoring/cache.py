@@ -33,7 +33,7 @@ class CacheEntry:
         """Return the stored measurements, unless they are absent, damaged or out of date."""
         with suppress(InputError, KeyError, TypeError, AttributeError):
             stored = read_json(self._path)[self._key]
-            organs = {organ: Measurement(**fields) for organ, fields in stored["organs"].items()}
+            organs = {organ: _measurement(**fields) for organ, fields in stored["organs"].items()}
             shape, spacing_mm = tuple(stored["shape"]), tuple(stored["spacing_mm"])
             return CaseMeasurements(
                 shape, spacing_mm, organs, stored["unmatched"], stored["remarks"]
@@ -43,6 +43,11 @@ class CacheEntry:
     def store(self, measurements: CaseMeasurements) -> None:
         """Keep the measurements, in place of any earlier ones."""
         write_text(self._path, json.dumps({self._key: measurements}, default=_plain))
+
+
+def _measurement(lesions: dict[str, list[float]] | None, **fields: Any) -> Measurement:
+    arrays = {name: np.array(column) for name, column in (lesions or {}).items()}
+    return Measurement(lesions=arrays or None, **fields)
 
 
 def _plain(value: object) -> object:

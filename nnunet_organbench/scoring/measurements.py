@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from numpy.typing import ArrayLike
+import numpy as np
 
 
 def status_of(reference: int, predicted: int) -> str:
@@ -30,7 +30,7 @@ class Measurement:
     overlap: int = 0
     values: Mapping[str, float] = field(default_factory=dict)
     lookalike: str | None = None
-    lesions: Mapping[str, ArrayLike] | None = None
+    lesions: Mapping[str, np.ndarray] | None = None
     by_polygons: bool = False
 
 

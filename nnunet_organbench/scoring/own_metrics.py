@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MaskFunction = Callable[[np.ndarray, np.ndarray, tuple[float, ...]], float]
 # The columns of `cases.csv` that are no metric.
 _TAKEN = re.compile(
-    r"model|fold|seed|case|organ|status|metric|(reference|predicted)_(ml|size)"
+    r"model|fold|seed|case|organ|status|metric|observer|against|(reference|predicted)_(ml|size)"
     r"|(tolerance|diagonal|finest_spacing)_mm|nsd_[\d_]+mm"
 )
 

@@ -156,14 +156,14 @@ def read_rules(**options: Unpack[RuleOptions]) -> Rules:
     added = distinct(map(_find_metric, single))
     groups = {metric.group: f"--metrics {metric.column}" for metric in added}
     radiotherapy = single != asked or catalog.RADIOTHERAPY in groups
-    for option, need, is_met in (
+    for used, need, is_met in (
         (groups.get(catalog.LESIONS), "--lesions ORGAN", lesions),
         (groups.get(catalog.CROP), "--crop ORGAN", crop),
         ("lesion_matching" in given and "--lesion-matching", "--lesions ORGAN", lesions),
         ("apl_tolerance" in given and "--apl-tolerance", "--metrics radiotherapy", radiotherapy),
     ):
-        if option and not is_met:
-            raise InputError(f"{option} applies only together with {need}. Add that.")
+        if used and not is_met:
+            raise InputError(f"{used} applies only together with {need}. Add that.")
     apl_tolerance = given.get("apl_tolerance", APL_TOLERANCE_MM)
     return Rules(
         tolerances=load_tolerances(given.get("tolerance", DEFAULT_MM)),

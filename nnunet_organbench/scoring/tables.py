@@ -46,7 +46,7 @@ class Tables:
             measured = self._measured[model, case].organs[organ]
             if measured.lesions and rules.counts(measured):
                 keys.append((model, case, organ))
-                parts.append({name: np.asarray(each) for name, each in measured.lesions.items()})
+                parts.append(measured.lesions)
         if not parts:
             return pd.DataFrame(columns=LESION_COLUMNS)
         counts = [len(part["status"]) for part in parts]

@@ -132,7 +132,8 @@ class Results:
         if self.false_positives.empty:
             return None
         by_model = self.false_positives.sum()
-        but = ", except for its counts of lesions" if self.cube.has("false_lesions") else ""
+        counted = {*self.false_positives.index} & {*self.cube.scored_organs}
+        but = ", except for its counts of lesions" if counted else ""
         who = listing(f"{n} by {model}" for model, n in by_model[by_model > 0].items())
         return (
             f"No case's reference has {listing(self.false_positives.index)}. Such an organ is in "

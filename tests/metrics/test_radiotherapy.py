@@ -20,10 +20,14 @@ OUTLINE_MM = 2 * 19 * 0.75 + 2 * 9 * 1.25 + 2 * math.hypot(0.75, 1.25)
 
 
 def boxes():
-    """1 is too long towards right and superior, and lacks a slice. 2 is one voxel, moved."""
+    """1 is too long towards right and superior, and lacks a slice.
+
+    2 is one voxel that has moved, and 3 one that has gained another 3 mm away.
+    """
     reference, prediction = np.zeros((2, 90, 24, 14), np.uint8)
     reference[50:70, 10:20, 4:10] = prediction[50:76, 10:20, 5:13] = 1
     reference[8, 5, 2] = prediction[4, 2, 2] = 2
+    reference[20, 20, 12] = prediction[20, 20, 12] = prediction[24, 20, 12] = 3
     return reference, prediction
 
 
@@ -47,6 +51,7 @@ BY_HAND = {
         **{"extent_anterior_mm": -3.75, "extent_posterior_mm": 3.75},
         **dict.fromkeys(["mda_mm", "mda_to_prediction_mm"], math.hypot(3, 3.75)),
     },
+    "3": {"apl_mm": 0, "mda_to_prediction_mm": 0, "mda_to_reference_mm": 1.5, "mda_mm": 0.75},
 }
 
 

@@ -1,5 +1,6 @@
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -170,3 +171,12 @@ def test_runs_that_cropped_differently_are_not_compared_in_silence(study):
         for name, crop in (("whole", ()), ("cropped", "spleen"))
     }
     assert "--crop (none and spleen)" in " ".join(compare(runs).findings)
+
+
+def test_stored_measures_open_whole():
+    results = compare(Path(__file__).parents[1] / "stored/measures-1")
+    own = results.cube.headline[-1]
+    assert (own.label, own.unit, own.higher_is_better) == ("Wrong voxels", "voxels", False)
+    assert METRICS["assd_mm"] in results.cube.headline and len(results.cube.metrics) == 41
+    assert results.lesions.case.tolist() == ["007"] * 4
+    assert results.lesion_sizes.iloc[-1][["found", "missed", "false"]].tolist() == [2, 1, 1]
