@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,8 @@ from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
 from scipy import ndimage
 
 from nnunet_organbench import plan
-from nnunet_organbench.datasets.layout import write_description
+from nnunet_organbench.datasets.layout import ct_description
+from nnunet_organbench.files import write_json
 
 DATASET = "Dataset990_Benchmark"
 # Groups of TotalSegmentator's ids, large enough to be learnt in minutes on a CPU.
@@ -116,13 +118,13 @@ def write_dataset(
     for number, (image, labels) in enumerate(cases):
         save(image, folder / f"imagesTr/case_{number}_0000.nii.gz")
         save(labels, folder / f"labelsTr/case_{number}.nii.gz")
-    write_description(folder, {n: f"organ_{n}" for n in range(1, organs + 1)}, len(cases))
+    names = {n: f"organ_{n}" for n in range(1, organs + 1)}
+    write_json(folder / "dataset.json", ct_description(names, len(cases)))
 
 
 def write_model(
     root: Path,
-    case: tuple[nib.Nifti1Image, nib.Nifti1Image],
-    *,
+    *cases: tuple[nib.Nifti1Image, nib.Nifti1Image],
     spacing_mm: Sequence[float] = (2.0, 0.685, 0.685),
     patch: Sequence[int] = (64, 192, 192),
     width: int = 32,
@@ -130,8 +132,8 @@ def write_model(
     folds: int = 1,
     steps: int = 0,
 ) -> Path:
-    """Write a plain nnU-Net, by default the published one. Each fold takes `steps` on `case`."""
-    write_dataset(root, [case] * 2, organs)
+    """Write a plain nnU-Net, by default the published one. Each fold takes `steps` on its cases."""
+    write_dataset(root, [*cases] * (1 if len(cases) > 1 else 2), organs)
     (root / "overrides.toml").write_text(
         f"folds = 2\nnetworks.plain_unet.base_features = {width}\n"
         f"configurations.3d_fullres = {{spacing = {[*spacing_mm]}, patch_size = {[*patch]}}}\n"
@@ -146,20 +148,21 @@ def write_model(
         trainer = get_trainer_from_args(DATASET, "3d_fullres", 0, name, device=torch.device("cpu"))
         trainer.initialize()
         trainer.inference_allowed_mirroring_axes = (0, 1, 2)
-        _fit(trainer, patch, steps)
+        _fit(trainer, patch, steps, [n for n in range(len(cases)) if n % folds != fold] or [0])
         trainer.save_checkpoint(str(model / f"fold_{fold}/checkpoint_final.pth"))
     return model
 
 
-def _fit(trainer: Any, patch: Sequence[int], steps: int) -> None:
-    """Learn one case by heart. Adam does in a minute what the recipe's SGD does in an hour."""
-    image, labels, *_ = nnUNetDatasetBlosc2(trainer.preprocessed_dataset_folder)["case_0"]
-    both = torch.from_numpy(np.concatenate([image[:], labels[:].clip(0)]))
+def _fit(trainer: Any, patch: Sequence[int], steps: int, cases: Sequence[int]) -> None:
+    """Learn these cases. Adam does in a minute what the recipe's SGD does in an hour."""
+    dataset = nnUNetDatasetBlosc2(trainer.preprocessed_dataset_folder)
+    pairs = (dataset[f"case_{number}"] for number in cases)
+    both = cycle([torch.from_numpy(np.concatenate([p[0][:], p[1][:].clip(0)])) for p in pairs])
     trainer.set_deep_supervision_enabled(False)
     optimiser = torch.optim.Adam(trainer.network.parameters(), 1e-2)
 
     def draw() -> torch.Tensor:
-        crop = both
+        crop = next(both)
         for axis, edge in enumerate(patch, 1):
             crop = crop.narrow(axis, int(torch.randint(crop.shape[axis] - edge + 1, ())), edge)
             crop = crop.flip(axis) if torch.rand(()) < 0.5 else crop

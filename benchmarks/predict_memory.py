@@ -34,6 +34,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--spacing", type=float, nargs=3, default=(0.8, 0.8, 1.0), metavar="MM")
     parser.add_argument("--slices", type=int, default=1000)
+    parser.add_argument("--members", type=int, default=1, help="an ensemble of so many copies")
     args = parser.parse_args()
     whole: tuple[int, ...] = (512, 512, args.slices)
     if args.device == "cpu":
@@ -46,7 +47,15 @@ def main() -> None:
             root = Path(scratch)
             model = write_model(root, sliver(args.data), width=width, folds=folds)
             save(regridded(real_case(args.data)[0], shape, args.spacing), root / "in/a_0000.nii.gz")
-            command = "predict", "-i", root / "in", "-o", root / "out", "-m", model, *flags
+            command = (
+                "predict",
+                "-i",
+                root / "in",
+                "-o",
+                root / "out",
+                *["-m", model] * args.members,
+            )
+            command += (*flags, "--skip_input_checks")
             for engine in engines:
                 arguments = "-c", _MEASURED, *command, "-device", args.device
                 ours = run("python", *arguments, ORGANBENCH_ENGINE=engine)

@@ -59,12 +59,13 @@ def run(args: argparse.Namespace) -> None:
     if not (args.m or args.c):
         raise InputError("-d needs the model's configuration. Add it, as in -c 3d_fullres.")
 
-    from nnunet_organbench.inference.startup import start_torch
+    from nnunet_organbench.inference.startup import importing, start_torch
 
-    start_torch()
+    with importing():
+        start_torch()
 
-    from nnunet_organbench.inference.model import model_folder
-    from nnunet_organbench.inference.predict import predict
+        from nnunet_organbench.inference.model import model_folder
+        from nnunet_organbench.inference.predict import predict
 
     maps = predict(
         args.i,

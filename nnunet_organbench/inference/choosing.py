@@ -57,12 +57,13 @@ class ChoosingForward:
         self._device: torch.device | None = None
         self._chosen = self._running = STOCK
         self._voxels = 0
+        # As a decorator it would load torch's compiler, which takes a second, for every command.
+        self._uncompiled = torch.compiler.disable(ChoosingForward._update)
 
     def __call__(self, x: Tensor) -> Any:
-        self._update(x)
+        self._uncompiled(self, x)
         return type(self._network).forward(self._network, x)
 
-    @torch.compiler.disable
     def _update(self, x: Tensor) -> None:
         wanted = STOCK
         if not (torch.is_grad_enabled() or self._network.training):  # what has been checked

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from nnunet_organbench.networks.base import SegmentationNetwork, autocast_for
-from nnunet_organbench.networks.mamba import MambaLayer
 
 LEAST_AGREEMENT = 0.995
 LARGEST_DICE_SHIFT = 0.001
@@ -22,6 +21,8 @@ _PRODUCTS = (nn.Conv3d, nn.ConvTranspose3d, nn.Linear)
 
 def lowered(network: nn.Module, classes: int) -> nn.Module:
     """Return a copy that multiplies in bfloat16. Its Mamba layers and heads keep float32."""
+    from nnunet_organbench.networks.mamba import MambaLayer  # it loads torch's compiler
+
     network = copy.deepcopy(network)
 
     def visit(layer: Any) -> None:

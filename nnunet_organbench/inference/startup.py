@@ -1,12 +1,26 @@
 """Settings for a whole process that predicts. Commands make them; library calls do not."""
 
 import ctypes
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from nnunet_organbench.processes import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector from searching the libraries' million objects again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def start_torch() -> None:

@@ -15,15 +15,11 @@ import nibabel as nib
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.inference.manifest import ORIENTATIONS, Volumes, organs_of
-from nnunet_organbench.io.plain_headers import PLAIN_READERS
 from nnunet_organbench.io.readers.formats import Volume, open_volume, volume_name
+from nnunet_organbench.planning import orientation
+from nnunet_organbench.planning.overrides import PLANS_KEY
 
 _MOST_HEADERS = 500
-
-
-def ignores_orientation(reader: str) -> bool:
-    """Tell whether nnU-Net's `reader` hands the network the voxels in the file's order."""
-    return reader in PLAIN_READERS.values()
 
 
 def orientation_of(volume: Volume) -> str | None:
@@ -36,12 +32,13 @@ def orientation_of(volume: Volume) -> str | None:
 def training_orientation(model: Path) -> str | None:
     """Return how most training images were stored, if the model's reader ignores orientation."""
     plans = read_json(model / "plans.json")
-    if not ignores_orientation(plans["image_reader_writer"]):
+    if not orientation.ignores_orientation(plans):
         return None
-    if (recorded := (plans.get("organbench") or {}).get("orientation")) in ORIENTATIONS:
-        return recorded
-    found = Counter(orientation_of(volume) for volume in _validation_maps(model))
-    return found.most_common(1)[0][0] if found else None
+    found = Counter(filter(None, map(orientation_of, _validation_maps(model))))
+    if not found or plans.get(PLANS_KEY, {}).get("orientation"):
+        codes = orientation.training_orientation(plans)
+        return codes if codes in ORIENTATIONS else None
+    return found.most_common(1)[0][0]
 
 
 def training_volumes(model: Path) -> dict[str, Volumes]:
