@@ -47,15 +47,8 @@ def main() -> None:
             root = Path(scratch)
             model = write_model(root, sliver(args.data), width=width, folds=folds)
             save(regridded(real_case(args.data)[0], shape, args.spacing), root / "in/a_0000.nii.gz")
-            command = (
-                "predict",
-                "-i",
-                root / "in",
-                "-o",
-                root / "out",
-                *["-m", model] * args.members,
-            )
-            command += (*flags, "--skip_input_checks")
+            models = ["-m", model] * args.members
+            command = "predict", "-i", root / "in", "-o", root / "out", *models, *flags
             for engine in engines:
                 arguments = "-c", _MEASURED, *command, "-device", args.device
                 ours = run("python", *arguments, ORGANBENCH_ENGINE=engine)

@@ -61,7 +61,7 @@ def report(out: Path, truths: dict[str, np.ndarray]) -> None:
         print(
             f"  {table.voters[0]}, Dice below {limit}: {fails.sum()} of {len(dice)} organs, AUROC "
             f"{lower / (fails.sum() * (~fails).sum()):.3f}; flagged are "
-            f"{table.flag[fails].mean():.0%} of them and {table.flag[~fails].mean():.0%} of the rest"
+            f"{table.flag[fails].mean():.0%} of them and {table.flag[~fails].mean():.0%} of others"
         )
 
 
@@ -101,9 +101,7 @@ def main() -> None:
                         for _ in range(3)
                     ]
                 on, off = np.min(rounds, axis=0)
-                print(
-                    f"  {engine} engine: {on:.2f} s of CPU, {off:.2f} s without; {on / off - 1:+.1%}"
-                )
+                print(f"  {engine}: {on:.2f} s of CPU, {off:.2f} s without; {on / off - 1:+.1%}")
 
 
 if __name__ == "__main__":

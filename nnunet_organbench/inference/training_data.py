@@ -16,7 +16,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.inference.manifest import ORIENTATIONS, Volumes, organs_of
 from nnunet_organbench.io.readers.formats import Volume, open_volume, volume_name
-from nnunet_organbench.planning import orientation
+from nnunet_organbench.planning.orientation import ignores_orientation
 from nnunet_organbench.planning.overrides import PLANS_KEY
 
 _MOST_HEADERS = 500
@@ -32,13 +32,12 @@ def orientation_of(volume: Volume) -> str | None:
 def training_orientation(model: Path) -> str | None:
     """Return how most training images were stored, if the model's reader ignores orientation."""
     plans = read_json(model / "plans.json")
-    if not orientation.ignores_orientation(plans):
+    if not ignores_orientation(plans):
         return None
+    if (recorded := plans.get(PLANS_KEY, {}).get("orientation")) in ORIENTATIONS:
+        return recorded
     found = Counter(filter(None, map(orientation_of, _validation_maps(model))))
-    if not found or plans.get(PLANS_KEY, {}).get("orientation"):
-        codes = orientation.training_orientation(plans)
-        return codes if codes in ORIENTATIONS else None
-    return found.most_common(1)[0][0]
+    return found.most_common(1)[0][0] if found else None
 
 
 def training_volumes(model: Path) -> dict[str, Volumes]:
