@@ -78,6 +78,7 @@ def _train(task: Task) -> tuple[Pace, Path]:
     epochs = trainer.num_epochs
     counts = trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch
     started += _self_check(trainer)
+    trainer.initialize()
     trainer.on_train_start()
     try:
         _epoch(trainer, timed=False)
