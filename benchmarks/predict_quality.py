@@ -7,6 +7,7 @@ less agreement than a sound one. An organ that no voter found has no agreement, 
 
 import argparse
 import io
+import os
 import tempfile
 import time
 from contextlib import redirect_stderr, redirect_stdout
@@ -16,12 +17,13 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import torch
 from predict_inputs import save, write_model
 from scipy import ndimage, stats
 
 from nnunet_organbench import predict
 from nnunet_organbench.datasets.synthetic import ORGANS, abdomen
-from nnunet_organbench.processes import environment
+from nnunet_organbench.processes import CORES_VARIABLE, environment
 
 SPACING_MM = (8.0, 8.0, 8.0)
 LIMITS = (0.5, 0.7, 0.8)
@@ -72,6 +74,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=120, help="of training, for each fold")
     parser.add_argument("--cases", type=int, default=24)
     args = parser.parse_args()
+    os.environ.update({CORES_VARIABLE: "1", "ORGANBENCH_ENGINE": "fast"})
+    torch.set_num_threads(1)  # waiting threads would count as work
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         root, truths = Path(scratch), {}
@@ -88,8 +92,7 @@ def main() -> None:
             save(nib.Nifti1Image(np.int16(hu), image.affine), root / f"images/{name}.nii.gz")
         few = sorted((root / "images").iterdir())[:2]
         for folds in ([*range(args.folds)], [0]):
-            with environment({"ORGANBENCH_ENGINE": "fast"}):
-                timed(root / "images", out := root / f"out{len(folds)}", model, folds=folds)
+            timed(root / "images", out := root / f"out{len(folds)}", model, folds=folds)
             report(out, truths)
             for engine in ("fast", "stock"):
                 with environment({"ORGANBENCH_ENGINE": engine}):

@@ -59,9 +59,10 @@ def run(args: argparse.Namespace) -> None:
     if not (args.m or args.c):
         raise InputError("-d needs the model's configuration. Add it, as in -c 3d_fullres.")
 
-    from nnunet_organbench.inference.startup import importing, start_torch
+    from nnunet_organbench.inference.startup import checksum_ahead, importing, start_torch
 
     with importing():
+        checksum_ahead(args.m or (), args.o, args.f, args.chk)
         start_torch()
 
         from nnunet_organbench.inference.model import model_folder

@@ -4,6 +4,7 @@ Users keep this in exported zips, so every format must open in later releases. I
 """
 
 import json
+import shlex
 from collections.abc import Sequence
 from itertools import permutations, product
 from pathlib import Path
@@ -23,6 +24,16 @@ FINAL = "checkpoint_final.pth"
 ORIENTATIONS = frozenset(
     "".join(codes) for axes in permutations(("LR", "PA", "IS")) for codes in product(*axes)
 )
+
+
+class NotCovered(InputError):
+    """A model that only stock nnU-Net can predict with."""
+
+    def __init__(self, folder: Path, reason: str, flags: str = "") -> None:
+        super().__init__(
+            f"{folder} {reason}, which organbench predict does not cover. Use: "
+            f"nnUNetv2_predict_from_modelfolder -m {shlex.quote(str(folder))} -i IN -o OUT{flags}"
+        )
 
 
 def _orientation(codes: str) -> str:

@@ -2,7 +2,6 @@
 
 import pickle
 import pydoc
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +19,7 @@ from torch import Tensor, nn
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import digest
-from nnunet_organbench.inference.manifest import Member
+from nnunet_organbench.inference.manifest import Member, NotCovered
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.readers.formats import SUFFIXES
 from nnunet_organbench.planning.architectures import BY_TRAINER, find_trainer, planned_network
@@ -45,16 +44,6 @@ _SAFE: list[Any] = [
 ]
 _KEYS = {"network_weights", "trainer_name", "init_args"}
 _NEEDED = {"spacing", "resampling_fn_probabilities", "resampling_fn_probabilities_kwargs"}
-
-
-class NotCovered(InputError):
-    """A model that only stock nnU-Net can predict with."""
-
-    def __init__(self, folder: Path, reason: str, flags: str = "") -> None:
-        super().__init__(
-            f"{folder} {reason}, which organbench predict does not cover. Use: "
-            f"nnUNetv2_predict_from_modelfolder -m {shlex.quote(str(folder))} -i IN -o OUT{flags}"
-        )
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,11 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.manifest import ORIENTATIONS
 from nnunet_organbench.inference.model import TrainedModel
 from nnunet_organbench.inference.training_data import (
-    orientation_of,
     training_orientation,
 )
 from nnunet_organbench.io.predictions import Predictions, State
 from nnunet_organbench.io.readers.formats import Volume
-from nnunet_organbench.planning.orientation import ignores_orientation
+from nnunet_organbench.planning.orientation import ignores_orientation, orientation_of
 from nnunet_organbench.wording import listing
 
 AS_STORED = "STORED"
@@ -50,7 +49,11 @@ def oriented(
     Raises:
         InputError: If that is unknown, and the scans are not all stored one way.
     """
-    if not ignores_orientation(model.plans.plans) or given == AS_STORED:
+    if not (is_needed := ignores_orientation(model.plans.plans)) and given:
+        say(
+            f"{model.name} reads images with {model.reader}, so --orientation does not apply to it."
+        )
+    if not is_needed or given == AS_STORED:
         return replace(model, orientation=None)
     stored = {orientation_of(image): case for case, image in reversed(images.items())}
     examples = [f"{case} is {codes}" for codes, case in reversed(stored.items()) if codes]

@@ -1,6 +1,6 @@
 """`organbench predict`'s output folder: nnU-Net's files in it, and those that 0.2.0 left."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,13 @@ def open_folder(
     model: TrainedModel,
     part: Sequence[str],
     arguments: dict[str, Any],
-    redo: Collection[str],
+    redo: Callable[[], Collection[str]],
 ) -> list[str]:
-    """Make the folder ready for a run with nnU-Net's `arguments`, and name the cases to predict."""
+    """Make the folder ready for a run with nnU-Net's `arguments`, and name the cases to predict.
+
+    Args:
+        redo: Names the cases whose maps are stale for a reason of the caller's.
+    """
     folder, written = predictions.folder, predictions.written
     images = arguments["list_of_lists_or_source_folder"]
     keep, probabilities = not arguments["overwrite"], arguments["save_probabilities"]
@@ -47,7 +51,7 @@ def open_folder(
         )
     described = _descriptions(model, probabilities=probabilities) | {ARGUMENTS: arguments}
     todo = predictions.begin(
-        part, probabilities=probabilities, keep=keep, descriptions=described, redo=redo
+        part, probabilities=probabilities, keep=keep, descriptions=described, redo=redo()
     )
     kept = sorted({*part} - {*todo})
     if edited := [case for case in kept if predictions.state(case) is State.EDITED]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -141,7 +142,7 @@ def predict(
             SETTINGS_KEY: {"model": name, **origin},
         }
         part = list(scans.cases)[part_id::num_parts]
-        redo = turned_otherwise(predictions, models, headers, orientation)
+        redo = partial(turned_otherwise, predictions, models, headers, orientation)
         todo = open_folder(predictions, models[0], part, key.hide(arguments), redo)
         if (out / QUALITY).exists():
             write_table(predictions)  # without the maps that have just gone

@@ -5,13 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cc3d
 import numpy as np
+import pandas as pd
+from scipy.ndimage import find_objects
 
 from nnunet_organbench.inference.manifest import Volumes
-from nnunet_organbench.inference.training_data import orientation_of
 from nnunet_organbench.io.file_names import words
 from nnunet_organbench.io.predictions import QUALITY, Predictions
 from nnunet_organbench.io.readers.formats import Volume
+from nnunet_organbench.io.sheets import csv_bytes
+from nnunet_organbench.planning.orientation import orientation_of
 
 COLUMNS = (
     *("case", "organ", "label", "volume_ml", "components", "cut_by_border"),
@@ -78,10 +82,6 @@ def case_rows(
 
 def write_table(predictions: Predictions) -> list[dict[str, Any]]:
     """Gather the rows from the maps' records, so that earlier runs and other parts count too."""
-    import pandas as pd
-
-    from nnunet_organbench.io.sheets import csv_bytes
-
     written = predictions.written
     with predictions.lock():
         records = {
@@ -101,21 +101,20 @@ def write_table(predictions: Predictions) -> list[dict[str, Any]]:
 
 
 def _shapes(labels: np.ndarray, image: Volume, organs: Sequence[Sequence[int]]) -> Iterator[_Shape]:
-    import cc3d
-
-    # It takes twice as long or more over an array whose axes were turned.
-    found = cc3d.statistics(labels := np.ascontiguousarray(labels), no_slice_conversion=True)
-    counts, boxes, centres = found["voxel_counts"], found["bounding_boxes"], found["centroids"]
+    boxes = dict(enumerate(find_objects(labels := np.ascontiguousarray(labels)), 1))
     for ids in organs:
-        if not (present := [i for i in ids if i < len(counts) and counts[i]]):
+        if not (own := [box for label in ids if (box := boxes.get(label))]):
             yield _Shape()
             continue
-        low, high = boxes[present, 0::2].min(0), boxes[present, 1::2].max(0).astype(int) + 1
+        ends = np.array([[(part.start, part.stop) for part in box] for box in own])
+        low, high = ends[..., 0].min(0), ends[..., 1].max(0)
         crop = labels[*map(slice, low, high)]
-        mask = crop == present[0] if len(present) == 1 else np.isin(crop, present)
-        centre = np.average(centres[present], axis=0, weights=counts[present])
+        mask = crop == ids[0] if len(ids) == 1 else np.isin(crop, ids)
+        rows = mask.sum(2)
+        along = rows.sum(1), rows.sum(0), mask.sum((0, 1))
+        centre = low + np.array([np.average(range(len(each)), weights=each) for each in along])
         yield _Shape(
-            volume_ml=int(counts[present].sum()) * math.prod(image.grid.spacing_mm) / 1000,
+            volume_ml=int(rows.sum()) * math.prod(image.grid.spacing_mm) / 1000,
             components=int(cc3d.connected_components(mask, return_N=True)[1]),
             is_cut=bool((low == 0).any() or (high == labels.shape).any()),
             right_mm=float(image.grid.affine[0, :3] @ centre[::-1]),

@@ -125,7 +125,7 @@ def _files(paths: Sequence[Path], channels: int) -> Scans:
         if not (found := _volumes_in(path, channels)):
             raise InputError(
                 f"{path} {'holds' if path.is_dir() else 'is'} no scan that we read. The formats "
-                f"are {', '.join(READERS)} and DICOM."
+                f"are {', '.join(READERS)} and DICOM. Only DICOM is looked for in subfolders."
             )
         files |= dict.fromkeys(found)
     groups: dict[str, list[Path]] = {}

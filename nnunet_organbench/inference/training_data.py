@@ -10,23 +10,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import nibabel as nib
-
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.files import read_json
 from nnunet_organbench.inference.manifest import ORIENTATIONS, Volumes, organs_of
 from nnunet_organbench.io.readers.formats import Volume, open_volume, volume_name
-from nnunet_organbench.planning.orientation import ignores_orientation
+from nnunet_organbench.planning.orientation import ignores_orientation, orientation_of
 from nnunet_organbench.planning.overrides import PLANS_KEY
 
 _MOST_HEADERS = 500
-
-
-def orientation_of(volume: Volume) -> str | None:
-    """Name the directions in which a file's axes run, such as LAS, if its header gives them."""
-    if any("no orientation" in note for note in volume.notes):
-        return None
-    return "".join(nib.aff2axcodes(volume.grid.affine))
 
 
 def training_orientation(model: Path) -> str | None:

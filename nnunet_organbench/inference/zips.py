@@ -1,5 +1,6 @@
 """From what `-m` names, folders or zips, to one manifest whose members are folders."""
 
+import shlex
 import shutil
 import zipfile
 import zlib
@@ -9,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from nnunet_organbench.errors import InputError
-from nnunet_organbench.inference.manifest import MANIFEST, Manifest, read_manifest
+from nnunet_organbench.inference.manifest import MANIFEST, Manifest, NotCovered, read_manifest
 from nnunet_organbench.io.readers.formats import volume_name
 from nnunet_organbench.wording import listing
 
@@ -27,7 +28,7 @@ def opened(models: Sequence[Path], configuration: str | None) -> Iterator[Manife
     if configuration and not any(map(Path.is_file, models)):
         raise InputError("-m names the model in full. Leave out -c, -tr and -p.")
     with TemporaryDirectory(prefix="organbench-") as scratch:
-        places = {str(Path(scratch, str(n))): model for n, model in enumerate(models)}
+        places = {str(Path(scratch, str(n), model.stem)): model for n, model in enumerate(models)}
         try:
             yield _together(
                 [
@@ -40,6 +41,10 @@ def opened(models: Sequence[Path], configuration: str | None) -> Iterator[Manife
         except InputError as error:  # name the zip, and not a folder that is about to go
             message = str(error)
             for place, model in reversed(places.items()):
+                if place in message and isinstance(error, NotCovered):
+                    unzip = shlex.join(["unzip", str(model), "-d", str(model.with_suffix(""))])
+                    message = message.replace(place, str(model.with_suffix("")))
+                    message += f"\nUnpack the zip first: {unzip}"
                 message = message.replace(place, str(model))
             error.args = (message,)
             raise
@@ -73,7 +78,7 @@ def _unpacked(file: Path, place: Path, configuration: str | None) -> Manifest:
                 raise InputError(f"{file} holds paths that lead out of it. Export it again.")
             folder = _model_in(file, [*entries], configuration)
             needed = [e for p, e in entries.items() if p.is_relative_to(folder) and _is_needed(p)]
-            _require_room(file, needed, place.parent)
+            _require_room(file, needed, place.parents[1])
             archive.extractall(place, needed)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(
@@ -82,9 +87,7 @@ def _unpacked(file: Path, place: Path, configuration: str | None) -> Manifest:
     manifest = read_manifest(place / folder)
     if not all(m.path.resolve().is_relative_to(place.resolve()) for m in manifest.members):
         raise InputError(f"{file} names a model that is not in it. Export it again.")
-    return (
-        manifest.model_copy(update={"name": file.stem}) if manifest.name == place.name else manifest
-    )
+    return manifest
 
 
 def _model_in(file: Path, paths: list[PurePosixPath], configuration: str | None) -> PurePosixPath:

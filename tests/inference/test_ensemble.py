@@ -1,6 +1,7 @@
 """Ensembles, against the mean of their members' own probabilities and against nnU-Net's."""
 
 import json
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -17,6 +18,7 @@ from nnunet_organbench.io.predictions import recorded_origin
 from nnunet_organbench.io.written import Written
 from tests.inference.models import (
     REGIONS,
+    agreement,
     blobs,
     description,
     labels_of,
@@ -161,3 +163,18 @@ def test_an_ensemble_that_makes_no_sense_is_named(pair, tmp_path, content, messa
     with pytest.raises(InputError, match=message):
         run(pair[0], tmp_path / "out", write_manifest(tmp_path / "odd", **content))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_stored_manifest_opens_whole(tmp_path):
+    stored = Path(__file__).parents[1] / "stored"
+    manifest = read_manifest(stored / "manifest-1")
+    assert manifest.members[1].weights == {"liver": 2}
+    assert (manifest.members[1].orientation, manifest.volumes_ml["liver"].most) == ("LAS", 0.002)
+
+    [ours] = run(stored / "format-1/images", tmp_path / "out", stored / "manifest-1")
+
+    steps = [["liver", "stomach"], "liver"]
+    [alone] = run(
+        stored / "format-1/images", tmp_path / "a", stored / "format-1/model", keep_largest=steps
+    )
+    assert agreement(labels_of(ours), labels_of(alone)) > 0.999

@@ -1,6 +1,7 @@
 """Scans under any name and in any format, models in zips, and stock models' orientation."""
 
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -134,6 +135,10 @@ def test_a_bad_zip_is_named_and_nothing_in_it_runs(exported):
     network["_kw_requires_import"].append("nonlin")
     network["arch_kwargs"] |= {"nonlin": "os.mkdir", "nonlin_kwargs": {"path": "ran"}}
     assert "no network or layer" in changed("plans.json", json.dumps(plans))
+    flat = json.dumps(stock_plans(patch_size=[8, 8]))
+    assert re.search(
+        r"-m \S+/bad/Dataset007.*\n.*unzip \S+ -d \S+/bad$", changed("plans.json", flat)
+    )
     assert "lead out of it" in changed("../../../ran", "")
     elsewhere = {"members": [{"folder": str(exported.absolute())}]}
     assert "not in it" in changed(MANIFEST, json.dumps(elsewhere))
