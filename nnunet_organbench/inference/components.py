@@ -24,7 +24,7 @@ def keep_largest(labels: np.ndarray, groups: Iterable[Sequence[int]]) -> np.ndar
 
 def minor_components(mask: np.ndarray) -> np.ndarray:
     """Return the voxels of a mask that `keep_largest` removes."""
-    numbered = cc3d.connected_components(mask, connectivity=26)
+    numbered = cc3d.connected_components(mask.view(np.uint8), connectivity=26)
     sizes = np.bincount(numbered[mask], minlength=1)
     return mask & (sizes < sizes.max())[numbered]
 

@@ -115,7 +115,7 @@ def _shapes(labels: np.ndarray, image: Volume, organs: Sequence[Sequence[int]]) 
         centre = low + np.array([np.average(range(len(each)), weights=each) for each in along])
         yield _Shape(
             volume_ml=int(rows.sum()) * math.prod(image.grid.spacing_mm) / 1000,
-            components=int(cc3d.connected_components(mask, return_N=True)[1]),
+            components=int(cc3d.connected_components(mask.view(np.uint8), return_N=True)[1]),
             is_cut=bool((low == 0).any() or (high == labels.shape).any()),
             right_mm=float(image.grid.affine[0, :3] @ centre[::-1]),
         )

@@ -161,3 +161,16 @@ def test_the_table_follows_the_folders_maps_and_an_edited_one_stays(tmp_path):
     with pytest.raises(InputError, match=r"quality\.csv, which changed"):
         cases(folds=1)
     assert (out / "quality.csv").read_text() == "my notes"
+
+
+def test_components_are_scipys_in_thin_and_speckled_organs(tmp_path):
+    rng = np.random.default_rng(0)
+    nib.save(blobs((2, 2, 2)), tmp_path / "a.nii")
+    image, organs = open_volume(tmp_path / "a.nii"), {"a": (1,), "both": (1, 2)}
+    for _ in range(300):
+        labels = rng.integers(0, 3, rng.integers(1, 6, 3), np.uint8)
+
+        rows = case_rows(labels, image, organs, Agreement({}, {}), {}, is_unusual=False)
+
+        pieces = (ndimage.label(np.isin(labels, i), np.ones((3, 3, 3)))[1] for i in organs.values())
+        assert [row["components"] for row in rows] == [*pieces]
