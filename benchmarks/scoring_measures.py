@@ -57,18 +57,19 @@ def lesion_jobs() -> Iterator[Job]:
 
 
 def panoptica_scores(
-    reference: np.ndarray, prediction: np.ndarray, spacing_mm: Sequence[float]
+    reference: np.ndarray, prediction: np.ndarray, spacing_mm: Sequence[float], whole: bool = False
 ) -> list[float]:
-    """Ask panoptica for the lesions' Dice and HD95, and for nothing of the whole masks."""
+    """Ask panoptica for the lesions' Dice and HD95, and with `whole` for the whole masks' too."""
     with contextlib.redirect_stdout(io.StringIO()):
         import panoptica
 
+        metrics = [panoptica.Metric.DSC, panoptica.Metric.HD95]
         evaluator = panoptica.Panoptica_Evaluator(
             expected_input=panoptica.InputType.SEMANTIC,
             instance_approximator=panoptica.ConnectedComponentsInstanceApproximator(),
             instance_matcher=panoptica.NaiveThresholdMatching(),
-            instance_metrics=[panoptica.Metric.DSC, panoptica.Metric.HD95],
-            global_metrics=[],
+            instance_metrics=metrics,
+            global_metrics=metrics if whole else [],
         )
         results = evaluator.evaluate(prediction, reference, voxelspacing=tuple(spacing_mm))
     return [getattr(results["ungrouped"], name) for name in COMPARED.values()]
@@ -80,18 +81,21 @@ def show(*cells: object) -> None:
 
 
 def time_lesions(repeats: int) -> None:
-    """Our times include all the scores of the whole masks, which panoptica is spared."""
-    show("Lesions", "panoptica, s", "ours, s", "ratio", "ours with BraTS's rule, s")
+    """Our times always include all the scores of the whole masks."""
+    peers = "panoptica, lesions only, s", "panoptica, whole masks too, s"
+    show("Lesions", *peers, "ours, s", "ours with BraTS's rule, s")
     show(*["---"] * 5)
     panoptica_scores(*next(lesion_jobs())[1:])  # imports it
     for name, *arrays, spacing_mm in lesion_jobs():
         peer_s, expected = timed(partial(panoptica_scores, *arrays, spacing_mm), 3)
+        whole_s, _ = timed(partial(panoptica_scores, *arrays, spacing_mm, whole=True), 1)
         ours = partial(score_arrays, *arrays, spacing_mm=spacing_mm, lesions=1)
         our_s, table = timed(partial(ours, convention="medpy"), repeats)
         brats_s, _ = timed(partial(ours, lesion_matching="brats"), repeats)
         if not np.allclose(table[list(COMPARED)].iloc[0], expected, rtol=0, atol=1e-6):
             raise SystemExit(f"{name}: the scores differ from panoptica's")
-        show(name, f"{peer_s:.3g}", f"{our_s:.2g}", f"{peer_s / our_s:.3g}×", f"{brats_s:.2g}")
+        cells = (f"{seconds:.3g} ({seconds / our_s:.3g}×)" for seconds in (peer_s, whole_s))
+        show(name, *cells, f"{our_s:.2g}", f"{brats_s:.2g}")
 
 
 def time_radiotherapy(data: Path, folder: Path, repeats: int) -> None:
