@@ -48,14 +48,14 @@ def run_steps_here(monkeypatch):
 
 def shrink_stock_nnunet(monkeypatch):
     """Give nnU-Net's own trainers two steps an epoch. Its workers fork, and so import nothing."""
-    initialize = nnUNetTrainer.initialize
+    run_training = nnUNetTrainer.run_training
 
     def shortened(self):
         if not isinstance(self, RecipeTrainer):
             self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 2, 1
-        initialize(self)
+        run_training(self)
 
-    monkeypatch.setattr(nnUNetTrainer, "initialize", shortened)
+    monkeypatch.setattr(nnUNetTrainer, "run_training", shortened)
     monkeypatch.setenv("nnUNet_n_proc_DA", "0")
     fork = multiprocessing.get_context("fork")
     monkeypatch.setattr(multiprocessing, "get_context", lambda _=None: fork)

@@ -39,8 +39,8 @@ def follow_the_page(root, monkeypatch, *, in_full):
         names = [*(f"held_out_{number:03d}" for number in range(9)), "very_noisy"]
         folders = project / "held-out/images", project / "held-out/labels"
         write_cases(*folders, names, spacing_mm=(20.0, 24.0, 24.0), orientation="PSR", seed=1)
-        short = "epochs = 1\niterations_per_epoch = 2\nvalidation_iterations = 1"
-        overrides = overrides.replace("epochs = 1", short)
+        for shown, small in {"= 100": "= 2", "= 5": "= 1", "32, 32, 48": "12, 12, 16"}.items():
+            overrides = overrides.replace(shown, small)
     before = None
     for line in manual.commands(PAGE):
         if line.startswith("cd "):
@@ -78,7 +78,7 @@ def check_the_outcome(before):
         assert not [finding for finding in record["findings"] if "fair" in finding]
     assert len(pd.read_csv(OUT / "training.csv")) == 2 + 3 * 2 * 2
     assert "AdamW" in (OUT / "report.html").read_text()
-    (variant,) = RESULTS.glob("*segresnet_adamw_seed1/fold_0/checkpoint_final.pth")
+    (variant,) = RESULTS.glob("*resenc_adamw_seed1/fold_0/checkpoint_final.pth")
     assert "exp_avg" in torch.load(variant, weights_only=False)["optimizer_state"]["state"][0]
     assert set(study_status("study.toml")["state"]) == {"done"}
 
@@ -120,21 +120,22 @@ def test_the_page_as_it_is_typed(tmp_path, monkeypatch):
 
 def test_another_variant_or_seed_trains_only_its_own_runs(project):
     with Path("overrides.toml").open("a") as overrides:
-        overrides.write('[variants.slow]\nbase = "attention_unet"\nlearning_rate = 0.001\n')
-    edit_study('"segresnet_adamw"]', '"segresnet_adamw", "slow"]')
+        overrides.write('[variants.slow]\nbase = "segresnet"\nlearning_rate = 0.001\n')
+    edit_study('"resenc_adamw"]', '"resenc_adamw", "slow"]')
     edit_study("seeds = [0, 1]", "seeds = [0, 1, 2]")
 
     listed = [line.split() for line in remaining_commands("study.toml")]
 
     trained = {words[2] for words in listed if words[0] == "nnUNetv2_train"}
     assert trained == {
-        *("slow_seed0", "slow_seed1", "slow_seed2", "segresnet_adamw_seed2", "3d_fullres_seed2")
+        *("slow_seed0", "slow_seed1", "slow_seed2", "resenc_adamw_seed2"),
+        *("3d_fullres_seed2", "3d_fullres_iso_seed2"),
     }
     assert sum(words[1] == "predict" for words in listed) == 3 + 3
 
 
 def test_an_unfinished_seed_and_a_faulty_cohort_leave_the_rest_of_the_report(project, capsys):
-    shutil.rmtree(next(RESULTS.glob("*segresnet_adamw_seed1")) / "fold_1")
+    shutil.rmtree(next(RESULTS.glob("*resenc_adamw_seed1")) / "fold_1")
     file = Path("held-out/labels/very_noisy.nii.gz")
     file.write_bytes(file.read_bytes()[:-20])
 
