@@ -121,6 +121,7 @@ def as_0_2_0_left_it():
     del content["organbench"]["content"]
     write_json(plans, content)
     shutil.rmtree(MAPS / ".organbench")
+    (MAPS / "quality.csv").unlink()
     last = MAPS / "predict_from_raw_data_args.json"
     here = {"output_folder_or_list_of_truncated_output_files": str(MAPS.absolute())}
     write_json(last, read_json(last) | here)

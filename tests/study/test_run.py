@@ -135,8 +135,11 @@ def test_runs_under_another_recipe_are_named(planned, own_trainers):
 def test_the_demo_learns_the_liver(tmp_path):
     run(["organbench", "demo", "-o", tmp_path / "demo"])
 
-    for cohort in ("cross-validation", "external"):
+    for cohort, rows in (("cross-validation", 3), ("external", 4)):  # the ensemble is the fourth
         cases = pd.read_csv(tmp_path / "demo/results" / cohort / "cases.csv")
         liver = cases.query("organ == 'liver'").groupby("model")["dice"].mean()
-        assert len(liver) == 4
+        assert len(liver) == rows
         assert liver.min() > 0.8
+        assert not pd.read_csv(tmp_path / "demo/results" / cohort / "verdicts.csv").empty
+    flags = pd.read_csv(tmp_path / "demo/results/predictions/plain_unet/quality.csv")
+    assert flags.groupby("case")["flag"].sum().idxmax() == "very_noisy"

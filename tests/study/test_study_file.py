@@ -136,7 +136,7 @@ def test_the_demo_is_a_study_that_keeps_to_its_own_folder(tmp_path, monkeypatch)
     commands = remaining_commands(write_demo(tmp_path / "demo"))
 
     assert f"export nnUNet_results={tmp_path}/demo/nnUNet_results" in commands
-    assert sum(command.startswith("nnUNetv2_train") for command in commands) == 8
+    assert sum(command.startswith("nnUNetv2_train") for command in commands) == 6
     shutil.rmtree(tmp_path / "demo/nnUNet_raw")
     with pytest.raises(InputError, match="holds other files"):
         write_demo(tmp_path / "demo")
