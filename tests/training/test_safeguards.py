@@ -62,7 +62,7 @@ def test_a_wrong_request_gives_one_line_and_leaves_nothing(planned, refusal, arg
     ("change", "message"),
     [
         (lambda p: p["configurations"]["3d_fullres_iso"].update(patch_size=[48] * 3), "nearest"),
-        (lambda p: p.pop("organbench"), "Run: organbench plan"),
+        (lambda p: p.pop("organbench"), "run: organbench plan"),
         (lambda p: p["organbench"].update(format=99), "newer"),
     ],
 )
