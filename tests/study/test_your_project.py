@@ -35,11 +35,12 @@ def follow_the_page(root, monkeypatch, *, in_full):
     if not in_full:
         studies.run_steps_here(monkeypatch)
         studies.shrink_stock_nnunet(monkeypatch)
-        write_training_set(project / "nnUNet_raw" / NAME, 12, spacing_mm=(16.0, 16.0, 16.0))
+        write_training_set(project / "nnUNet_raw" / NAME, 12, spacing_mm=(20.0, 12.0, 24.0))
         names = [*(f"held_out_{number:03d}" for number in range(9)), "very_noisy"]
         folders = project / "held-out/images", project / "held-out/labels"
-        write_cases(*folders, names, spacing_mm=(20.0, 20.0, 20.0), orientation="PSR", seed=1)
-        for shown, small in {"= 100": "= 2", "= 5": "= 1", "32, 32, 48": "12, 12, 16"}.items():
+        write_cases(*folders, names, spacing_mm=(16.0, 16.0, 16.0), orientation="PSR", seed=1)
+        coarse = "[8, 8, 16]\nspacing = [24.0, 24.0, 24.0]"
+        for shown, small in {"= 100": "= 2", "= 5": "= 1", "[32, 32, 48]": coarse}.items():
             overrides = overrides.replace(shown, small)
     before = None
     for line in manual.commands(PAGE):
