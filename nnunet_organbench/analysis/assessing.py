@@ -73,7 +73,7 @@ def assess(
     return PlottableResults(
         **{name: getattr(results, name) for name in results.__dataclass_fields__},
         **{name: given_or_kept(name, table) for name, table in beside.items()},
-        judged=limits and judge(results.cube, limits),
+        judged=judge(results.cube, limits) if limits else None,
         ratings=rated,
         departures={m: how for m, how in departures.items() if m in results.cube.models},
     )

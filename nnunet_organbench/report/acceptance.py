@@ -26,7 +26,15 @@ def pass_rates(results: Results, judged: Acceptance) -> Iterator[Block]:
         yield f"No limit in {judged.limits.name} applies to these scores, so nothing was checked."
         return
     models = results.ranked_models
-    yield from (_verdict(model, judged.rates[judged.rates["model"] == model]) for model in models)
+    own = {model: judged.rates[judged.rates["model"] == model] for model in models}
+    if len(models) <= _NAMED:
+        yield from (_verdict(model, rates) for model, rates in own.items())
+    else:
+        passing = [model for model, rates in own.items() if (rates["verdict"] == PASS).all()]
+        yield (
+            f"Of {len(models)} models, {len(passing)} pass{'es' * (len(passing) == 1)} on every "
+            f"organ that has limits{': ' * bool(passing)}{listing(passing, _NAMED)}."
+        )
     rows = {(row.organ, row.model): row for row in judged.rates.itertuples()}
     organs = [organ for organ in shown_organs(results) if organ in judged.applied]
     yield Table(
@@ -127,7 +135,10 @@ def _panel(organ: str, rows: Sequence[Any]) -> Panel:
     lines = []
     for row in rows:
         tone = "blue" if row.verdict == PASS else "orange"
-        marks = [Mark(row.ci_low, row.ci_high, 2, tone), Mark(*[row.pass_rate] * 2, 7, tone)]
+        marks = [
+            Mark(row.ci_low, row.ci_high, 2, tone),
+            Mark(row.pass_rate, row.pass_rate, 7, tone),
+        ]
         lines.append(Line(row.model, marks if row.n else [], f"{row.passed} of {row.n}"))
     return Panel(organ, lines, (-0.03, 1.03), _TICKS, [rows[0].required], plot_px=180)
 

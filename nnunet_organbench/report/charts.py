@@ -80,7 +80,9 @@ def boxes(
             *(Mark(at, at, 3.5, "soft") for at in near),
             *(Mark(at, at, 5, "orange") for at in edges),
         ]
-        lines.append(Line(model, [] if np.isnan(worst[m]) else marks, score(worst[m], metric)))
+        lines.append(
+            Line(model, [] if np.isnan(worst[m]) else marks, score(float(worst[m]), metric))
+        )
     return Panel(organ, lines, limits, ticks, rules)
 
 

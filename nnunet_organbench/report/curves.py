@@ -110,7 +110,7 @@ def training_section(results: Results, training: pd.DataFrame, *, curves: bool) 
             *devices,
             "Runs",
             "Epochs",
-            "Hours a run",
+            "Hours per run",
             "Hours in all",
             *map(heading, metrics),
         ],

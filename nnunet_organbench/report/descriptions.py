@@ -190,8 +190,8 @@ def optimistic(results: Assessed) -> Iterator[Table]:
     yield Table(
         "optimistic",
         "Optimistic scores: models that were chosen on these cases",
-        "These means are too good, because the same cases chose the models. So they get no rank "
-        "and no verdict here. Judge these models on another cohort.",
+        "These means are likely too good, because the same cases chose the models. So they get no "
+        "rank and no verdict here. Judge these models on another cohort.",
         ["Organ", "Model", *(f"{heading(metric)}, optimistic" for metric in metrics)],
         [
             [organ, model, *(score(means[k][m, places[organ]], k) for k in metrics)]

@@ -62,7 +62,7 @@ def _lesion_counts(sizes: pd.DataFrame) -> Table:
         "false": ("False", 0),
         "sensitivity": ("Sensitivity", 3),
         "precision": ("Precision", 3),
-        "false_per_case": ("False for each case", 2),
+        "false_per_case": ("False per case", 2),
         "missed_ml": ("Missed (mL)", 2),
         "false_ml": ("False (mL)", 2),
         "matched_dice": ("Dice of found", 3),
@@ -127,7 +127,7 @@ def _agreement(table: pd.DataFrame) -> Iterator[Block]:
                     mark
                     for mark in (
                         Mark(row.low, row.high, 2, "sky"),
-                        Mark(*[row.bias] * 2, 7, "blue"),
+                        Mark(row.bias, row.bias, 7, "blue"),
                     )
                     if not np.isnan(mark.start)
                 ],
@@ -178,6 +178,7 @@ def ratings(results: Assessed) -> Iterator[Block]:
             for model in results.ranked_models
             if (organ, model) in groups.indices
         ],
+        style="tight",
         labels=2,
     )
     metrics, organs = results.cube.headline, results.cases.groupby("organ", sort=False)

@@ -27,6 +27,8 @@ _LATEX = str.maketrans(
         "−": "$-$",
         "–": "--",
         "†": r"\dag{}",
+        "✓": r"$\surd$",
+        "✗": r"$\times$",
     }
 )
 # LaTeX's standard page, in ems and lines of 8 pt type, and the room between two columns.

@@ -50,7 +50,7 @@ def score_with_observers(
     if derives:
         first = _score_pairs(reference, people, options | {"tolerance": DEFAULT_MM}, "first")
         options["tolerance"] = observer_tolerances(_table(first))
-    for_models = {}
+    for_models: dict[str, Any] = {}
     if options.get("names") is not None:  # or the observers' tables would seem to be mistyped
         names = load_name_map(options["names"])
         tables = {table: names.sources[table] for table in names.others(people)}
@@ -81,7 +81,7 @@ def _score_pairs(
     """Score every two people on the cases that both drew. All use the reference's label set."""
     labels = options.get("reference_labels") or options.get("labels")
     shared = {**options, "labels": labels, "only_predicted": True, "before_scoring": None}
-    cache, pairs = options.get("cache"), {}
+    cache, pairs = options.get("cache"), _Pairs()
     for against, name in combinations([REFERENCE, *people], 2):
         folders = {each: people[each] for each in (against, name) if each in people}
         if against in people:

@@ -35,7 +35,7 @@ def spreads(cube: ScoreCube, observers: pd.DataFrame, metric: Metric) -> dict[st
         return {}
     values, found = by_case(cube.reference_values(metric.column)), {}
     # A miss is worse than any contour, even where it was given no distance.
-    missed = cube.missed.any(axis=1)
+    missed = np.asarray(cube.missed.any(axis=1))
     for organ, rows in observers.dropna(subset=metric.column).groupby("organ", sort=False):
         shared = np.isin(cube.cases, rows["case"])
         if organ not in cube.scored_organs or not shared.any():

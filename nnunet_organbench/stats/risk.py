@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from nnunet_organbench.stats.summary import FAILURE_DICE
 
@@ -27,7 +26,7 @@ def auroc(trust: np.ndarray, failed: np.ndarray) -> float:
     bad, good = int(failed.sum()), int((~failed).sum())
     if not (bad and good):
         return np.nan
-    return float((rankdata(trust)[~failed].sum() - good * (good + 1) / 2) / (bad * good))
+    return float((pd.Series(trust).rank()[~failed].sum() - good * (good + 1) / 2) / (bad * good))
 
 
 def risk_summary(flags: pd.DataFrame) -> pd.DataFrame:

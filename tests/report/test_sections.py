@@ -135,6 +135,7 @@ def test_one_models_further_measures_are_shown_with_their_own_units(island, visi
 
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     assert not re.search(r"\b(nan|None|NA|inf)\b", page.text_content("main"))
+    assert all(path.read_text().isascii() for path in island.glob("tables/*.tex"))  # for pdflatex
     assert "net passes on 0 of 1 organ. It fails on liver." in page.inner_text("#c1-limits-1")
     assert ["tumour", "all", "net", "3", "1", "0", "0.750"] in [
         r[:7] for r in cells(page, "lesion-sizes")
