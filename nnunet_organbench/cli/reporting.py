@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from nnunet_organbench.errors import InputError
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from nnunet_organbench.metrics.catalog import Metric
     from nnunet_organbench.stats.acceptance import Acceptance
     from nnunet_organbench.stats.results import Results
 
@@ -100,15 +102,14 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
     for line in results.scores.reading:
         console.print(f"Read: {line}", soft_wrap=True)
     console.print(f"{title}{': ' if title else ''}{counts}{kind}", style="bold")
-    if len(cube.models) == 1:
-        console.print(_one_model(results))
-    else:
-        console.print(_leaders(results))
-        console.print(_overall(results))
+    for metrics in _side_by_side(cube.headline):
+        for table in (_leaders, _overall) if len(cube.models) > 1 else (_one_model,):
+            console.print(table(results, metrics))
+    if len(cube.models) > 1:
         console.print(
             results.untested
             or f"* The leader beats every other model (two-sided {results.design.test}, Holm over "
-            "all pairs). (+N) It does not beat N of them; that does not make them equal."
+            "all pairs). (+N) It does not beat N of them. That does not make them equal."
         )
         if results.margins and not results.untested:
             console.print(_within_margins(results))
@@ -125,6 +126,21 @@ def print_results(results: "Results", out: Path | None, title: str = "") -> None
         report = Path(out) / "report.html"
         where = f"Report: {report}" if report.is_file() else f"Tables: {out}"
         console.print(where, soft_wrap=True)
+
+
+def _side_by_side(metrics: list["Metric"]) -> Iterator[list["Metric"]]:
+    """Share the metrics among tables that fit a terminal, one group at a time."""
+    for group in dict.fromkeys(metric.group for metric in metrics):
+        own = [metric for metric in metrics if metric.group == group]
+        yield from (own[start : start + 3] for start in range(0, len(own), 3))
+
+
+def _organs(results: "Results", metrics: list["Metric"]) -> list[str]:
+    """Return the organs that have a score on any of these metrics, and then the overall mean."""
+    from nnunet_organbench.stats.cube import OVERALL
+
+    organs = [*results.cube.scored_organs, OVERALL]
+    return [o for o in organs if any((o, m.column) in results.verdict_rows for m in metrics)]
 
 
 def _table(first: str, *others: str, justify: Any = "right") -> "Table":
@@ -144,25 +160,26 @@ def _pass_rates(judged: "Acceptance") -> "Table":
     return table
 
 
-def _one_model(results: "Results") -> "Table":
+def _one_model(results: "Results", metrics: list["Metric"]) -> "Table":
+    (model,), organs = results.cube.models, _organs(results, metrics)
+    return _means(results, metrics, "organ", {organ: (model, organ) for organ in organs})
+
+
+def _overall(results: "Results", metrics: list["Metric"]) -> "Table":
     from nnunet_organbench.stats.cube import OVERALL
 
-    (model,), organs = results.cube.models, [*results.cube.scored_organs, OVERALL]
-    return _means(results, "organ", {organ: (model, organ) for organ in organs})
+    rows = {model: (model, OVERALL) for model in results.ranked_models}
+    return _means(results, metrics, OVERALL, rows)
 
 
-def _overall(results: "Results") -> "Table":
-    from nnunet_organbench.stats.cube import OVERALL
-
-    return _means(results, OVERALL, {model: (model, OVERALL) for model in results.ranked_models})
-
-
-def _means(results: "Results", corner: str, rows: dict[str, tuple[str, str]]) -> "Table":
-    """Tabulate the headline means for each named (model, organ)."""
+def _means(
+    results: "Results", metrics: list["Metric"], corner: str, rows: dict[str, tuple[str, str]]
+) -> "Table":
+    """Tabulate the means for each named (model, organ)."""
     from nnunet_organbench.wording import heading, score
 
-    metrics = results.cube.headline
-    counts = ["n", "missed", "spurious"] if results.cube.has("status") else ["n"]
+    is_first = results.cube.headline[0] in metrics
+    counts = ["n", "missed", "spurious"] if is_first and results.cube.has("status") else ["n"]
     table = _table(corner, *map(heading, metrics), *counts)
     for name, key in rows.items():
         cells = [results.summary_rows[*key, metric.column] for metric in metrics]
@@ -184,20 +201,20 @@ def _within_margins(results: "Results") -> "Table":
     return table
 
 
-def _leaders(results: "Results") -> "Table":
-    from nnunet_organbench.stats.cube import OVERALL
+def _leaders(results: "Results", shown: list["Metric"]) -> "Table":
     from nnunet_organbench.stats.verdicts import BEHIND
     from nnunet_organbench.wording import EMPTY, heading, score
 
-    metrics = {metric.column: metric for metric in results.cube.headline}
+    metrics = {metric.column: metric for metric in shown}
     cells = {}
-    for (organ, column), rows in results.verdicts.groupby(["organ", "metric"], sort=False):
+    verdicts = results.verdicts[results.verdicts["metric"].isin(list(metrics))]
+    for (organ, column), rows in verdicts.groupby(["organ", "metric"], sort=False):
         unbeaten = (rows["verdict"] != BEHIND).sum() - 1
         mark = "" if results.untested or len(rows) == 1 else f" (+{unbeaten})" if unbeaten else " *"
         best = rows.iloc[0]
         name = "tie" if (rows["rank"] == 1).sum() > 1 else best["model"]
         cells[organ, column] = f"{score(best['mean'], metrics[column])} {name}{mark}"
     table = _table("best mean", *map(heading, metrics.values()), justify="left")
-    for organ in [*results.cube.scored_organs, OVERALL]:
+    for organ in _organs(results, shown):
         table.add_row(organ, *(cells.get((organ, column), EMPTY) for column in metrics))
     return table

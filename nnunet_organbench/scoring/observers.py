@@ -122,6 +122,6 @@ def _findings(pairs: _Pairs) -> Iterator[str]:
         copied = scores.cases.loc[scores.cases["dice"] == 1, "organ"].unique()
         if len(copied):
             yield (
-                f"The observer {name} and {against} have identical contours of {listing(copied)} "
-                "in some cases. If one is a copy, the observers' spread is too narrow."
+                f"Among the observers, {name} and {against} have identical contours of "
+                f"{listing(copied)} in some cases. If one is a copy, their spread is too narrow."
             )
