@@ -18,6 +18,7 @@ from nnunet_organbench.stats.acceptance import judge
 from nnunet_organbench.stats.cube import KEYS
 from nnunet_organbench.stats.limits import Limits
 from nnunet_organbench.stats.results import analyse
+from nnunet_organbench.wording import listing
 
 
 def _without_folders(scores: Scores) -> Scores:
@@ -61,11 +62,14 @@ def assess(
         return pd.DataFrame() if table is None else table.reset_index(drop=True)
 
     rated = given_or_kept("ratings", rated)
+    # The reader of saved scores skips the ratings' columns, but they come back from their table.
+    restored = f"were not used: {listing(rated.columns.difference(KEYS, sort=False))}."
+    notes = [note for note in (*scores.notes, *notes) if not note.endswith(restored)]
     beside = {"flags": flags, "training": training, "optimistic": optimistic}
     scores = replace(
         scores,
         cases=with_ratings(scores.cases, rated),
-        notes=tuple(dict.fromkeys([*scores.notes, *notes])),
+        notes=tuple(dict.fromkeys(notes)),
         findings=tuple(dict.fromkeys([*scores.findings, *findings])),
         observers=kept_table(scores, "observers") if scores.observers is None else scores.observers,
     )

@@ -28,6 +28,7 @@ def test_ratings_become_columns_and_nothing_else_of_the_file_is_written(tmp_path
 
     again = compare(tmp_path / "out", limits={"default": {"rating 1": {"min": 5}}})
     assert again.failures.query("reason == 'rating_1'")["value"].tolist() == [4]
+    assert not any("not used" in note for note in again.notes)
 
 
 @pytest.mark.parametrize(
