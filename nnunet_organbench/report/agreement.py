@@ -45,7 +45,7 @@ def _pair(pair: dict[str, Results], name: str) -> Iterator[Block]:
     values = listing(f"{r} on {m.label}" for m, r in zip(metrics, rho[OVERALL], strict=True))
     yield (
         f"Over {len(models)} models, Spearman's correlation between the {a} and {b} rankings is "
-        f"{values}. 1 is the same order and 0 no relation."
+        f"{values}. 1 means the same order, and 0 means no relation."
         if enough
         else f"{a} and {b} share {count(len(models), 'model')}, too few for a correlation."
     )
@@ -66,8 +66,8 @@ def _pair(pair: dict[str, Results], name: str) -> Iterator[Block]:
     yield Table(
         name,
         f"Rankings on {a} and {b}",
-        "Overall means, each over its own cohort's organs, and ranks among all of that cohort's "
-        "models. Not tested.",
+        "Each overall mean is over its own cohort's organs. Each rank is among all the models of "
+        "that cohort. They are not tested.",
         ["Model", *(f"{heading(metric)}, {cohort}" for metric in metrics for cohort in pair)],
         [[model, *cells] for model, *cells in zip(models, *columns, strict=True)],
         context=cohorts,

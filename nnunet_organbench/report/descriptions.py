@@ -122,7 +122,7 @@ def _variants(
     yield Table(
         f"sensitivity-{name}",
         f"Overall {heading(metric)} by {what}",
-        "Means and their ranks. Not tested.",
+        "Means and their ranks. They are not tested.",
         ["Model", *variants],
         [[model, *rows[model]] for model in results.ranked_models],
     )
@@ -216,7 +216,7 @@ def subgroups(results: Results) -> Iterator[Table]:
         yield Table(
             f"subgroups-{number}",
             f"Overall scores by {variable}",
-            "Not tested, and not adjusted: subgroups may differ in other ways, and in which organs "
+            "This is not tested. The subgroups may also differ in other ways, such as which organs "
             "they have. Each organ's means are in subgroups.csv.",
             ["Metric", str(variable), *results.ranked_models],
             [

@@ -83,7 +83,7 @@ def volumes(results: Results) -> Iterator[Picture]:
     axes.set_yticks(rows, map(wrapped, table))
     _plain_log(axes.xaxis)
     axes.grid(axis="x")
-    caption = "Median, middle half and middle 90% of the cases that have the organ."
+    caption = "The dot is the median. The bars hold half and 90% of the cases that have the organ."
     yield finish(figure, "organ-volumes", "Organ volumes", caption, folded=len(rows) > 30)
 
 

@@ -58,9 +58,9 @@ def _definitions(results: Results) -> Iterator[str]:
 def _limits(results: Assessed) -> Iterator[str]:
     if results.judged:
         yield (
-            f"Each case was checked against the limits in {results.judged.limits.name}, with a "
-            "score equal to its limit passing. A missed organ failed. Pass rates have exact "
-            "(Clopper-Pearson) 95% intervals, which take the cases to be independent."
+            f"Each case was checked against {results.judged.limits.name}. A score equal to its "
+            "limit passed, and a missed organ failed. Pass rates have exact (Clopper-Pearson) 95% "
+            "intervals, which assume that the cases are independent."
         )
         if results.design.seeds:
             yield "A case passed only if it passed with every seed."

@@ -50,7 +50,7 @@ class ScoreTables:
         spreads = sorted(set(self.results.summary["sd_over"]), reverse=True)
         caption = f"Mean of the organ means ± SD over {' or, with one fold, '.join(spreads)}."
         if self.results.design.intervals:
-            caption += " Under it, the 95% interval of the mean."
+            caption += " Under it is the 95% interval of the mean."
         caption += " n is the number of cases. Missed and spurious are numbers of organs"
         caption += ", over all seeds." if self.results.design.seeds else "."
         # The other groups have sections of their own.
@@ -127,7 +127,10 @@ class ScoreTables:
     def ranks(self) -> Iterator[Table]:
         """Yield the ranks with their intervals."""
         resampled = self.results.design.resampled
-        caption = f"Rank of the mean, and its 95% interval over resampled {resampled}. Not a test."
+        caption = (
+            f"The rank of the mean. Under it is its 95% interval over resampled {resampled}. This "
+            "is not a test."
+        )
         for metric in self.cube.headline:
             yield self._matrix("ranks", f"Ranks on {metric.label}", caption, metric, _rank)
 

@@ -28,7 +28,7 @@ def export(patients=3):
             "tool_b": structures(liver=16 if n else 18),
             "tool_c": structures("Myelon", shift=5),
             "observer_2": structures(shift=1, liver=15) if n else None,
-            "observer_3": structures(shift=-1, liver=17) if n < 2 else None,
+            "observer_3": {"Liver": structures(liver=17)["Liver"]} if n < 2 else None,
         }
         for folder, drawn in sets.items():
             if drawn:
@@ -54,7 +54,7 @@ def test_from_three_tools_contours_to_an_acceptance_report(tmp_path, monkeypatch
     manual.run(with_observers)
     cases = pd.read_csv("acceptance/cases.csv")
     assert set(cases.query("organ == 'spinal_cord'")["tolerance_mm"]) == {1}
-    assert len(pd.read_csv("acceptance/observers.csv")) == 2 * (2 + 2 + 1)
+    assert len(pd.read_csv("acceptance/observers.csv")) == 2 + (2 + 2 + 1)  # cords and livers
     page = Path("acceptance/report.html").read_text()
     assert page.index("A passes on all 2 organs.") < page.index("has the best mean")
     assert "It fails on spinal_cord." in page and "Check before you use" not in page
