@@ -164,7 +164,8 @@ def _findings(
     left_out: Sequence[str],
     measured: Mapping[tuple[str, str], CaseMeasurements],
 ) -> Iterator[str]:
-    yield from (finding for side in models.values() for finding in side.listed.findings)
+    sides = truth, *models.values()
+    yield from dict.fromkeys(finding for side in sides for finding in side.listed.findings)
     for name, side in ((remarks.REFERENCE, truth), *models.items()):
         yield from (f"In {name}, {finding}" for finding in side.findings)
     for model, side in models.items():

@@ -369,6 +369,7 @@ def test_the_manuals_commands_and_python_run():
             wide(table[table["model"] == "unet"], "dice").rename(columns=IDS),
         )
     workbook("swin.xlsx", Sheet1=dict(by(table, "model"))["swin"])
+    write("scores.csv", table.assign(minutes=12, **{"rating (1-5)": 4}))
 
     for line in manual.commands("docs/comparing.md"):
         manual.run(f"{line} --no-report")

@@ -6,7 +6,6 @@ import pytest
 from nnunet_organbench import score_arrays
 from tests import manual
 from tests.io.samples import abdomen, save, save_json
-from tests.stats.synthetic import synthetic_cases
 
 
 @pytest.fixture
@@ -40,11 +39,3 @@ def test_the_python(folders):
     assert table.loc[0, ["centroid_superior_mm", "centroid_left_mm"]].tolist() == pytest.approx(
         [6, 0]
     )
-
-
-def test_comparing_other_columns(folders):
-    scores = synthetic_cases(2, 6, 1)
-    scores.assign(minutes=scores.hd95_mm, **{"rating (1-5)": 4}).to_csv("scores.csv", index=False)
-    (line,) = manual.commands("docs/comparing.md", "organbench compare scores.csv")
-    manual.run(f"{line} --no-report")
-    assert {"minutes", "rating_1_5"} < {*pd.read_csv("comparison/verdicts.csv").metric}
