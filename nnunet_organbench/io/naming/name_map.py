@@ -132,6 +132,9 @@ class NameMap:
     common: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     sources: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        return self.file
+
     def of(self, source: str) -> Renaming:
         """Return the names of the reference or a model. Its own table overrides the common one."""
         own = dict(self.sources.get(self._table(source), {}))
