@@ -33,7 +33,8 @@ class BenchmarkPlanner(ExperimentPlanner):
     ) -> None:
         super().__init__(raw.name, plans_name=overrides.name)
         self.raw, self.overrides, self.source = raw, overrides, source
-        self.dataset_fingerprint = fingerprint or self.dataset_fingerprint
+        if fingerprint:  # Otherwise it is stock nnU-Net's, which the base class has read.
+            self.dataset_fingerprint = fingerprint
         self.dataset_name = raw.scratch_name  # where the base class drops its copy of dataset.json
 
     def determine_reader_writer(self) -> type:

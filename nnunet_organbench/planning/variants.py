@@ -81,7 +81,7 @@ def run_recipe(overrides: Overrides, variant: Variant | None) -> RunRecipe:
     """Return the shared recipe with a variant's departures."""
     own = variant.departures if variant else {}
     rate = {"learning_rate": ADAMW_RATE} if own.get("optimizer") == "adamw" else {}
-    return RunRecipe(**overrides.recipe.model_dump() | rate | own)
+    return RunRecipe.model_validate(overrides.recipe.model_dump() | rate | own)
 
 
 def stored_recipe(plans: dict[str, Any], configuration: Mapping[str, Any]) -> RunRecipe:

@@ -122,7 +122,7 @@ def _differences(runs: _Runs) -> Iterator[str]:
     for key, by_value in groups.items():
         if len(by_value) == 1:
             continue
-        parts = []
+        parts: list[str] = []
         for value, by_model in by_value.items():
             names = [_named(label, folds, runs[label]) for label, folds in by_model.items()]
             if key in _OPAQUE:

@@ -15,6 +15,7 @@ from nnunet_organbench.io.checksums import sha256
 from nnunet_organbench.networks.table import ARCHITECTURES
 from nnunet_organbench.planning import overrides, variants
 from nnunet_organbench.planning.dependents import changes
+from nnunet_organbench.planning.json_files import resolved
 from nnunet_organbench.training.fairness import compare_folders, compare_runs
 from nnunet_organbench.training.logs import logged_curves
 from nnunet_organbench.training.runs import read_run
@@ -96,6 +97,17 @@ def test_a_record_of_format_1_is_compared_with_the_recipe_of_its_time(tmp_path):
     assert compare_runs({"Old": [STORED / "fold_0"], "New": [later]}).findings == (
         "Not a fair comparison: the runs differ in warm-up epochs: 0 for Old; 5 for New.",
     )
+
+
+def test_a_stored_variant_on_stock_plans_opens():
+    (model,) = (STORED.parents[1] / "variant-1").iterdir()
+    plans, run = read_json(model / "plans.json"), read_run(model / "fold_0")
+
+    recipe = variants.stored_recipe(plans, resolved(plans, "adam_seed1"))
+    assert (recipe.optimizer, recipe.learning_rate) == ("adamw", 3e-4)
+    assert (run.variant, run.seed, run.configuration) == ("adam", 1, "3d_fullres")
+    assert run.curves["train_loss"] == [2.08042, 2.04779]
+    assert "optimiser AdamW in place of SGD" in compare_folders({"A": model}).departures["A"]
 
 
 def test_the_logs_of_a_resumed_stock_fold_give_each_epoch_once(tmp_path):
