@@ -93,7 +93,11 @@ def load_limits(
         others: Further columns of numbers, such as ratings, whose better direction is not known.
     """
     if isinstance(choice, Mapping):
-        name, given, is_preset = "the table of limits", {str(k): v for k, v in choice.items()}, False
+        name, given, is_preset = (
+            "the table of limits",
+            {str(k): v for k, v in choice.items()},
+            False,
+        )
     else:
         path = find_preset(choice, "evaluation/limits")
         is_preset = str(choice).lower() == path.stem and path.suffix == ".toml"
