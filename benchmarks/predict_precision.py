@@ -2,9 +2,11 @@
 
 A narrow form of each of the ten learns a crop of the real CT by heart, and then predicts it with
 mirroring. Its Dice shows only that it predicts real anatomy. The labels are model-labelled.
+On a CPU without bfloat16, its arithmetic is emulated.
 """
 
 import argparse
+from contextlib import nullcontext
 from pathlib import Path
 
 import nibabel as nib
@@ -13,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nnunet_organbench.engine.choice import has_bfloat16
 from nnunet_organbench.engine.parts import STOCK, Engine, Part
 from nnunet_organbench.inference.precision import Audited, lowered
 from nnunet_organbench.inference.startup import start_torch
@@ -20,6 +23,7 @@ from nnunet_organbench.inference.window import Network, SlidingWindow
 from nnunet_organbench.networks.base import Geometry
 from nnunet_organbench.networks.fast import set_engine
 from nnunet_organbench.networks.table import ARCHITECTURES
+from tests.half_floats import WideProducts
 
 # TotalSegmentator v2's liver, kidney, stomach, aorta and gallbladder, and the crop that has them.
 IDS, CROP = (5, 2, 6, 52, 4), np.s_[45:109, 36:84, 68:100]
@@ -97,7 +101,8 @@ def main() -> None:
         network = fitted(key, image, labels, args.steps)
         audited = Audited(network, CLASSES, regions=False)
         sides = {"audited": audited, "unaudited": lowered(network, CLASSES)}
-        maps = {name: predicted(side, image) for name, side in sides.items()}
+        with nullcontext() if has_bfloat16() else WideProducts():
+            maps = {name: predicted(side, image) for name, side in sides.items()}
         set_engine(network, STOCK)
         exact = predicted(network, image)
         ends_in = "bfloat16" if audited.is_close else "float32"

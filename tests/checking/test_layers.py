@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from nnunet_organbench.checking import layers
 from nnunet_organbench.checking.child import answer
@@ -12,19 +10,8 @@ from nnunet_organbench.engine.parts import Part
 from nnunet_organbench.engine.trials import Job, Trial
 from nnunet_organbench.networks.recompute import Recompute
 from nnunet_organbench.networks.table import ARCHITECTURES
+from tests.half_floats import WideProducts
 from tests.networks.small import FAST, small_options, smallest_geometry
-
-
-class WideProducts(TorchDispatchMode):
-    """Sums products of half floats in float32, as a GPU does. Many CPUs would take minutes."""
-
-    NAMES = ("convolution", "convolution_backward", "mm", "bmm", "addmm")
-
-    def __torch_dispatch__(self, func, _, args=(), kwargs=None):
-        if func.overloadpacket.__name__ not in self.NAMES:
-            return func(*args, **kwargs or {})
-        result = func(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs or {})
-        return tree_map_only(torch.Tensor, lambda x: x.to(args[1].dtype), result)
 
 
 def trial(key, purpose, precision="mixed", part=Part.LAYERS, on=FAST.parts):
@@ -38,6 +25,8 @@ def trial(key, purpose, precision="mixed", part=Part.LAYERS, on=FAST.parts):
 @pytest.fixture(autouse=True)
 def untimed(in_this_process, monkeypatch):
     monkeypatch.setattr(layers, "race", lambda *a: layers.Verdict(None, {"error": a[3]}))
+    with WideProducts():
+        yield
 
 
 @pytest.mark.parametrize("key", ARCHITECTURES)
@@ -45,8 +34,7 @@ def untimed(in_this_process, monkeypatch):
 def test_the_ten_pass_in_float16_as_on_a_gpu(key, purpose, monkeypatch):
     monkeypatch.setattr(layers.devices, "running_on", lambda _: torch.autocast("cpu", torch.half))
 
-    with WideProducts():
-        verdict, _ = answer(trial(key, purpose))
+    verdict, _ = answer(trial(key, purpose))
 
     assert verdict.fault is None
     assert verdict.figures["error"] < 0.1
