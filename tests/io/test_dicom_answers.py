@@ -3,9 +3,11 @@
 import tarfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from nibabel.orientations import apply_orientation
 
+from nnunet_organbench import evaluate
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.dicom import remarks
 from nnunet_organbench.io.dicom.finding import find_dicom
@@ -148,3 +150,23 @@ def test_a_part_of_a_scan_cuts_its_contours_short_and_says_so(real):
 
     assert masks["External"].any(axis=(0, 1)).tolist() == [True] * 6
     assert said["External"] == [remarks.BEYOND]
+
+
+@pytest.mark.parametrize("tolerance_mm", [1, 2])
+def test_added_path_length_on_the_vitruvian_pairs_is_that_of_theory(real, tolerance_mm):
+    folder = real / "vitruvian"
+    theory = pd.read_csv(folder / "CC_VitruvianMan_shapePaper_theory_results.csv")
+    rows = [
+        (f"pair{n:02}", source, folder / f"CC_Coarse/RTSS/CC_VM_Shape{shape}{n}.dcm", "shape")
+        for n in range(1, 17)
+        for source, shape in (("reference", "A"), ("circle", "B"))
+    ]
+    scores = evaluate(
+        cases=pd.DataFrame(rows, columns=["case", "source", "path", "organ"]),
+        images=folder / "CC_Coarse/CT",
+        metrics=["apl_relative"],
+        apl_tolerance=tolerance_mm,
+    ).cases
+
+    print(np.abs(scores["apl_relative"] - theory[f"nAPLA{tolerance_mm}mm"]).max())
+    assert np.allclose(scores["apl_relative"], theory[f"nAPLA{tolerance_mm}mm"], atol=0.02, rtol=0)

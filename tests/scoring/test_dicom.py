@@ -143,6 +143,13 @@ def test_scoring_reads_no_pixel(scans, tmp_path):
     assert livers(evaluate("clinic", "a", images="ct"), scans) == {"a": DICE}
 
 
+def test_damaged_pixels_stop_the_overlays_and_name_no_patient(scans, tmp_path):
+    for path in Path("ct").glob("*/*"):
+        path.write_bytes(path.read_bytes()[:-900])
+
+    assert "cannot be read" in refusal("clinic", "a", tmp_path / "out", images="ct")
+
+
 def test_a_model_is_not_named_after_one_patients_path(scans):
     results = evaluate(f"clinic/{NAME} {BORN}", [f"b/{NAME} {BORN}"], images="ct")
 
@@ -170,6 +177,25 @@ def test_label_maps_go_by_grid_only_where_that_tells_the_scans_apart(scans, tmp_
     results = evaluate("clinic", {"m": tmp_path / "flat"}, **options)
     assert livers(results, [(images, series)]) == {"m": [0.5]}
     assert "by their grids" in results.scores.reading[1]
+
+
+def test_one_source_may_mix_sets_and_label_maps_but_not_pass_off_the_reference(scans):
+    next(Path("maps").glob(f"*{ID}*")).unlink()
+    shutil.copy(f"a/{PATIENTS[1][1]}", "maps/set")
+    options = {"images": "ct", "labels": LABELS}
+    assert livers(evaluate("clinic", {"m": "maps"}, **options), scans) == {"m": DICE}
+
+    shutil.copy(f"clinic/{NAME} {BORN}/plan/RS.{ID}.dcm", "maps/set")
+    assert f"m lacks 1 case: {scans[0][1].name}" in refusal("clinic", {"m": "maps"}, **options)
+
+
+def test_images_of_another_format_serve_as_the_grid(scans):
+    for (_, series), (_, number) in zip(scans, PATIENTS, strict=True):
+        Path("nifti").mkdir(exist_ok=True)
+        image = nib.Nifti1Image(series.pixels(), series.grid.affine)
+        nib.save(image.as_reoriented([[2, -1], [0, 1], [1, -1]]), f"nifti/{number}_0000.nii.gz")
+
+    assert livers(evaluate("clinic", ["a", "b"], images="nifti"), scans) == {"a": DICE, "b": DICE}
 
 
 def test_segs_need_no_images_but_contours_do(scans):

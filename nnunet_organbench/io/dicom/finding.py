@@ -31,12 +31,14 @@ class Found:
         series: By UID.
         damaged: The error of each DICOM file that could not be read.
         volumes: The files of other formats that lie among them.
+        preferred: The series that count first for a set that refers to none of them.
     """
 
     series: dict[str, Series] = field(default_factory=dict)
     sets: list[SetHeader] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)
     volumes: list[Path] = field(default_factory=list)
+    preferred: set[str] = field(default_factory=set)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -56,10 +58,11 @@ class Found:
         else:
             in_frame = self._by_frame.get(header.frame, ()) if header.frame else ()
             candidates = [each for each in in_frame if each.patient.may_be(header.patient)]
+            candidates = [each for each in candidates if each.uid in self.preferred] or candidates
         if len(candidates) > 1:
             raise InputError(
                 f"{header.path} may belong to {len(candidates)} series in its frame of reference: "
-                f"{listing(candidates)}. Give only the images that it was drawn on."
+                f"{listing(candidates)}. Give only the one that it was drawn on, with --images."
             )
         return next(iter(candidates), None)
 

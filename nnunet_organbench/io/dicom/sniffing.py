@@ -21,12 +21,14 @@ def is_dicom(path: Path) -> bool:
 
 def holds_dicom(path: Path) -> bool:
     """Say whether a path is a DICOM file, or a folder with DICOM nearer its top than any volume."""
-    for files in levels(path):
-        if any(map(volume_name, files)):
-            return False
-        if any(map(is_dicom, files)):
-            return True
-    return False
+    files = top_files(path)
+    return bool(files) and not any(map(volume_name, files))
+
+
+def top_files(path: Path) -> list[Path]:
+    """Return the files at the first depth that has any volume or DICOM file."""
+    found = (f for f in levels(path) if any(map(volume_name, f)) or any(map(is_dicom, f)))
+    return next(found, [])
 
 
 def levels(path: Path) -> Iterator[list[Path]]:

@@ -1,5 +1,6 @@
 """Pairing folders of which some hold DICOM: by series and frame of reference, and not by name."""
 
+import filecmp
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import count as numbers
@@ -10,7 +11,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.cases import CaseList, Inputs
 from nnunet_organbench.io.dicom.finding import Found
 from nnunet_organbench.io.dicom.set_headers import SetHeader
-from nnunet_organbench.io.dicom.sniffing import holds_dicom
+from nnunet_organbench.io.dicom.sniffing import holds_dicom, top_files
 from nnunet_organbench.io.discovery.dicom_scans import (
     Matcher,
     Scan,
@@ -22,9 +23,12 @@ from nnunet_organbench.io.discovery.layouts import read_layout
 from nnunet_organbench.io.discovery.paths import find_model
 from nnunet_organbench.io.faults import Faults
 from nnunet_organbench.io.privacy import Key
+from nnunet_organbench.io.readers.formats import Image, volume_name
+from nnunet_organbench.io.readers.maps import is_image
 from nnunet_organbench.wording import count, listing
 
 REFERENCE = "the reference"
+_PAIRED = "paired by series and frame of reference"
 
 
 def pair_folders(
@@ -42,15 +46,20 @@ def pair_folders(
     """
     roots = [*dict.fromkeys((reference, *models.values()))]
     exports = [*filter(holds_dicom, roots)]
-    found = scan_paths(exports, images, key)
-    sets, scans = _sort_sets(found, exports, key)
-    matcher = Matcher(scans, [*filter(None, [images]), *exports])
+    # Among label maps, a set that lies deeper is likely to be a copy of the tool's input.
+    beside = [file for root in roots if root not in exports for file in top_files(root)]
+    found = scan_paths([*exports, *beside], images)
+    sets, scans = _sort_sets(found, roots, exports, key)
+    matcher = Matcher(scans, [*filter(None, [images]), *roots])
 
     def listed(root: Path, truth: CaseList | None = None, model: str = "") -> CaseList:
-        if root in sets:
+        if root in exports:
             return _of_sets(root, sets[root], found)
         maps = find_model(model, root, truth, folds) if truth else read_layout(root)
-        return _of_maps(maps, scans, matcher, key)
+        if not (own := _not_copies(sets[root], truth)):
+            return _of_maps(maps, scans, matcher, key)
+        cases = {c: each for c, each in maps.cases.items() if any(map(_is_map, maps.paths(c)))}
+        return _of_both(_of_maps(replace(maps, cases=cases), scans, matcher, key), own)
 
     truth = listed(reference)
     sides = {name: listed(root, truth, name) for name, root in models.items()}
@@ -70,21 +79,13 @@ def pair_folders(
         names[model]: with_remarks(_with_hint(side, truth, scans), scans, is_reference=False)
         for model, side in sides.items()
     }
-    others = matcher.images(images)
-    with_maps = {
-        c for side in (truth, *sides.values()) if side.path not in sets for c in side.cases
-    }
-    pictures = {
-        case: picture
-        for case, scan in scans.items()
-        if (picture := scan.image(others.get(case), has_grid=case in with_maps))
-    }
+    pictures = _images((truth, *sides.values()), scans, images, matcher)
     truth = replace(truth, notes=(*truth.notes, *found.notes))
     return Inputs(with_remarks(truth, scans, is_reference=True), sides, pictures)
 
 
 def _sort_sets(
-    found: Found, roots: Sequence[Path], key: Key
+    found: Found, roots: Sequence[Path], exports: Collection[Path], key: Key
 ) -> tuple[dict[Path, dict[str, SetHeader]], dict[str, Scan]]:
     """Return each source's set for each case, and the cases. One source may lie within another."""
     below: dict[Path, list[SetHeader]] = {root: [] for root in roots}
@@ -99,7 +100,7 @@ def _sort_sets(
             faults += str(error).splitlines()[str(error).count("\n") > 0 :]
             for header in headers:
                 key.add_set(header)
-        if not headers:
+        if root in exports and not headers:
             faults.append(
                 f"{root} holds DICOM, but no RTSTRUCT or SEG.{_damage(found)} Give the folder of "
                 "the structure sets. The images go after --images."
@@ -120,7 +121,7 @@ def _of_sets(root: Path, sets: Mapping[str, SetHeader], found: Found) -> CaseLis
     note = f"passed over {count(len(others), 'file')} of other formats, such as {{}}."
     return CaseList(
         root,
-        f"DICOM {kinds}, paired by series and frame of reference",
+        f"DICOM {kinds}, {_PAIRED}",
         {case: each.path for case, each in sets.items()},
         expected=frozenset(sets) if root.is_file() else None,
         notes=tuple(map(note.format, others[:1])),
@@ -153,6 +154,45 @@ def _of_maps(maps: CaseList, scans: Mapping[str, Scan], matcher: Matcher, key: K
         "of their folder, or else by their grid."
     )
     return replace(renamed(maps, names), layout=layout, hint=maps.hint + hint)
+
+
+def _not_copies(sets: Mapping[str, SetHeader], truth: CaseList | None) -> dict[str, Path]:
+    """The reference's own set must not stand in for a label map that a model lacks."""
+    truths = truth.maps if truth else {}
+    return {
+        case: each.path
+        for case, each in sets.items()
+        if not (case in truths and filecmp.cmp(truths[case], each.path, shallow=False))
+    }
+
+
+def _is_map(path: Path) -> bool:
+    return path.is_file() and not is_image(path)
+
+
+def _of_both(maps: CaseList, sets: Mapping[str, Path]) -> CaseList:
+    """Add the sets of the cases that have no label map."""
+    notes, layout = maps.notes, maps.layout
+    if twice := sorted(sets.keys() & maps.cases.keys()):
+        cases = f"{count(len(twice), 'case')} ({listing(twice, 3)})"
+        notes += (f"in {cases}, the label map was scored, and not the structure set beside it.",)
+    if len(twice) < len(sets):
+        layout = f"DICOM, {_PAIRED}" + f"; and {layout}" * bool(maps.cases)
+    return replace(maps, cases={**sets, **maps.cases}, notes=notes, layout=layout, expected=None)
+
+
+def _images(
+    sides: Sequence[CaseList], scans: Mapping[str, Scan], images: Path | None, matcher: Matcher
+) -> dict[str, Image]:
+    """If DICOM images were given, contours that belong to none of them are not placed at all."""
+    is_dicom = bool(images and holds_dicom(images))
+    others = matcher.images(images) if images and not is_dicom else {}
+    maps = {c for side in sides for c in side.cases if any(map(volume_name, side.paths(c)))}
+    return {
+        case: image
+        for case, scan in scans.items()
+        if (image := scan.image(others.get(case), has_grid=case in maps and not is_dicom))
+    }
 
 
 def _with_hint(model: CaseList, truth: CaseList, scans: Mapping[str, Scan]) -> CaseList:

@@ -1,6 +1,8 @@
 """Cases that already have names, some of whose files or images are DICOM."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
@@ -27,9 +29,9 @@ def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
     """Find each case's series. A case keeps its name, unless that has a patient's details in it."""
     sides = [inputs.reference, *inputs.models.values()]
     listed = {case: path for case, path in inputs.images.items() if isinstance(path, Path)}
-    own = {c: p if p.is_dir() else p.parent for c, p in listed.items() if holds_dicom(p)}
+    own, search = {case for case, path in listed.items() if holds_dicom(path)}, cache(find_dicom)
     paths = [p for side in sides for case in side.cases for p in side.paths(case) if holds_dicom(p)]
-    found = scan_paths([*own.values(), *paths], images, key)
+    found = scan_paths(paths, images)
     headers = {each.path: each for each in found.sets}
     sides = [_with_sets(side, found) for side in sides]
     matcher = Matcher(
@@ -47,7 +49,7 @@ def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
         scan = scans[case] = Scan(None, [headers[path] for path in files if path in headers])
         with faults.noting():
             if case in own:
-                scan = scans[case] = _listed_scan(listed[case], scan.sets)
+                scan = scans[case] = _listed_scan(listed[case], scan.sets, search)
             elif scan.sets:
                 scan.series = next(filter(None, map(found.series_of, scan.sets)), None)
             elif case not in listed:
@@ -57,10 +59,10 @@ def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
                 f"{scan.series.uid if scan.series else scan.sets[0].uid} {case}"
             )
         name = names.get(case, case)
-        for path in files:
-            key.add_set(headers[path], name) if path in headers else key.add_file(
-                path, "labels", name
-            )
+        for header in scan.sets:
+            key.add_set(header, name)
+        for path in (path for path in files if path not in headers):
+            key.add_file(path, "labels", name)
         if scan.series:
             key.add_series(scan.series, name)
         if picture := scan.image(listed.get(case), has_grid=len(scan.sets) < len(files)):
@@ -90,12 +92,12 @@ def _with_sets(side: CaseList, found: Found) -> CaseList:
     return replace(side, cases=cases)
 
 
-def _listed_scan(image: Path, sets: list[SetHeader]) -> Scan:
+def _listed_scan(image: Path, sets: list[SetHeader], search: Callable[[Path], Found]) -> Scan:
     """Return the series that a row stands for: that of its file, or the right one in its folder."""
-    found = find_dicom(image if image.is_dir() else image.parent)
+    found = search(image if image.is_dir() else image.parent)
     series = [*found.series.values()]
     if image.is_file():
-        series = [found.series[uid] for uid in find_dicom(image).series if uid in found.series]
+        series = [found.series[uid] for uid in search(image).series if uid in found.series]
     elif len(series) > 1:
         series = [*filter(None, map(found.series_of, sets[:1]))] or series
     if len(series) != 1:

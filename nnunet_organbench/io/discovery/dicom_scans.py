@@ -16,7 +16,6 @@ from nnunet_organbench.io.dicom.set_headers import RTSTRUCT, SetHeader
 from nnunet_organbench.io.dicom.sniffing import holds_dicom, levels
 from nnunet_organbench.io.file_names import Words, role_of, runs_of_words, words
 from nnunet_organbench.io.grids import Grid
-from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.io.readers.formats import Image, volume_name
 from nnunet_organbench.io.readers.volume import Volume
 from nnunet_organbench.io.structures import case_grid, open_segmentation
@@ -59,21 +58,18 @@ class Scan:
         return refuse
 
 
-def scan_paths(paths: Iterable[Path], images: Path | None, key: Key) -> Found:
-    """Find the DICOM files, and hide every path from now on.
-
-    Sources often export a copy of the images. Those of `images` count, or else the first.
-    """
-    roots = [*paths]
-    key.cover(*(Path(each.anchor) for each in [*roots, *filter(None, [images])]))
-    if images and holds_dicom(images):
-        roots.insert(0, images if images.is_dir() else images.parent)
+def scan_paths(paths: Iterable[Path], images: Path | None) -> Found:
+    """Find the DICOM files. Of copies of a series, that in `images` counts, or else the first."""
+    given = [images if images.is_dir() else images.parent] if images and holds_dicom(images) else []
+    roots = [*given, *paths]
     found, places = find_dicom(*roots), {root: n for n, root in reversed([*enumerate(roots)])}
     for series in found.series.values():
         first = series.found[0]
         above = (first if isinstance(first, Path) else first.path).parents
         if root := min(filter(places.__contains__, above), key=places.__getitem__, default=None):
             series.keep_below(root)
+        if root in given:
+            found.preferred.add(series.uid)
     return found
 
 
@@ -111,12 +107,11 @@ class Matcher:
             )
         return next(iter(cases), None), way
 
-    def images(self, folder: Path | None) -> dict[str, Path]:
+    def images(self, folder: Path) -> dict[str, Path]:
         """Return the images of other formats in a folder, by case."""
-        files = [] if not folder or holds_dicom(folder) else [f for e in levels(folder) for f in e]
         images: dict[str, Path] = {}
-        for file in files:
-            if folder and (stem := volume_name(file)) and not role_of(stem).is_labels:
+        for file in (file for level in levels(folder) for file in level):
+            if (stem := volume_name(file)) and not role_of(stem).is_labels:
                 name = "/".join([*file.parent.parts[len(folder.parts) :], stem])
                 only = [*self._scans] if folder.is_file() and len(self._scans) == 1 else [None]
                 if case := only[0] or self.match(name, [file])[0]:
@@ -125,7 +120,8 @@ class Matcher:
 
     def _on_grid(self, files: Sequence[Path]) -> set[str]:
         fitting = set()
-        if self._by_size and (grid := case_grid([*map(open_segmentation, files[:1])])):
+        first = filter(volume_name, files[:1] if self._by_size else ())
+        if grid := case_grid([*map(open_segmentation, first)]):
             for case, other in self._by_size.get(grid.size, ()):
                 with suppress(InputError):
                     grid.turn_to(other)

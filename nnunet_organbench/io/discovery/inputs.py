@@ -48,6 +48,7 @@ def find_inputs(
         if any(map(holds_dicom, (truth, *models.values()))):
             from nnunet_organbench.io.discovery.dicom_folders import pair_folders
 
+            key.cover(*(Path(path.anchor) for path in (truth, *models.values(), folder or truth)))
             named = given_names(predictions or ())
             return FoundInputs(**vars(pair_folders(truth, models, named, folder, folds, key)))
         inputs = discover(truth, models, folds)
@@ -63,5 +64,6 @@ def find_inputs(
     if any(map(holds_dicom, [*pictures, *(() if cases is None else listed)])):
         from nnunet_organbench.io.discovery.dicom_listed import bind_listed
 
+        key.cover(*{Path(path.anchor) for path in (*pictures, *listed)})
         inputs, folder = bind_listed(inputs, folder, key), None
     return FoundInputs(**vars(inputs), image_folder=folder)
