@@ -64,7 +64,7 @@ def learning_curves(training: pd.DataFrame) -> Picture:
                 axes.set_ylabel("" if place % columns else name)
                 axes.tick_params(labelbottom=axes is pair[1], labelleft=not place % columns)
                 axes.autoscale()
-        for pair in pairs[len(models) :]:
+        for pair in pairs[max(len(models), 1) :]:
             for axes in pair:
                 axes.remove()
         figure.legend(drawn.values(), drawn, loc="outside lower center", ncols=3)
@@ -77,8 +77,8 @@ def learning_curves(training: pd.DataFrame) -> Picture:
         return finish(figure, "learning-curves", "Learning curves", caption)
 
 
-def training_section(results: Results, training: pd.DataFrame) -> Iterator[Block]:
-    """Yield the hours beside the scores, and the curves."""
+def training_section(results: Results, training: pd.DataFrame, *, curves: bool) -> Iterator[Block]:
+    """Yield the hours beside the scores, and the curves if they are wanted."""
     if training.empty:
         return
     own = {model: training[training["model"] == model] for model in results.ranked_models}
@@ -117,7 +117,8 @@ def training_section(results: Results, training: pd.DataFrame) -> Iterator[Block
         rows,
         labels=1 + len(devices),
     )
-    yield learning_curves(pd.concat(own.values()))
+    if curves:
+        yield learning_curves(training)
 
 
 def _runs(epochs: pd.DataFrame) -> "pd.api.typing.DataFrameGroupBy":
