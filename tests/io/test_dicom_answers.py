@@ -168,5 +168,4 @@ def test_added_path_length_on_the_vitruvian_pairs_is_that_of_theory(real, tolera
         apl_tolerance=tolerance_mm,
     ).cases
 
-    print(np.abs(scores["apl_relative"] - theory[f"nAPLA{tolerance_mm}mm"]).max())
     assert np.allclose(scores["apl_relative"], theory[f"nAPLA{tolerance_mm}mm"], atol=0.02, rtol=0)
