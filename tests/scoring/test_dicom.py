@@ -14,6 +14,7 @@ from nnunet_organbench import InputError, evaluate
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.io.dicom.finding import find_dicom
 from nnunet_organbench.io.privacy import Key
+from tests import manual
 from tests.io.dicom_files import BORN, ID, NAME, square, write_rtstruct, write_seg, write_series
 
 PATIENTS = [(NAME, ID), ("Varnhagen^Ottoline", "MRN5520817")]
@@ -119,6 +120,18 @@ def test_a_clinics_export_is_scored_and_nothing_shareable_names_a_patient(scans,
     assert main(command) == 0  # from the cache
     assert "the same contour twice" in "".join(capsys.readouterr())
     assert (tmp_path / "out.private-key.csv").read_bytes() == key
+
+
+def test_the_manual_runs_as_shown(scans):
+    shutil.move("maps", "nifti")
+    for line in manual.commands("docs/dicom.md"):
+        manual.run(f"{line} --no-report")
+    (python,) = manual.blocks("docs/dicom.md", "python")
+    names = {}
+    exec(python.replace('out="results"', 'out="results", report=False'), names)
+
+    assert livers(names["results"], scans) == {"vendorA": DICE, "vendorB": DICE}
+    assert Path("results.private-key.csv").stat().st_mode & 0o077 == 0
 
 
 def test_overlays_show_the_series_own_pixels(scans):
