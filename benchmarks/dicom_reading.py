@@ -7,6 +7,7 @@ import argparse
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,7 +22,10 @@ from nnunet_organbench.io.dicom.finding import find_dicom
 from nnunet_organbench.io.discovery.inputs import find_inputs
 from nnunet_organbench.io.readers.maps import as_mask
 from nnunet_organbench.io.structures import open_segmentation
-from tests.io.dicom_files import item, rtstruct, save, write_series
+
+# rt-utils installs a package called `tests`, which would hide ours.
+sys.path.append(str(Path(__file__).parents[1] / "tests/io"))
+from dicom_files import item, rtstruct, save, write_series
 
 # Centre and radii, in voxels.
 ORGANS = {

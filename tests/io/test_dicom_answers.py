@@ -4,13 +4,16 @@ import tarfile
 
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
+from nibabel.affines import from_matvec
 from nibabel.orientations import apply_orientation
 
 from nnunet_organbench import evaluate
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.dicom import remarks
 from nnunet_organbench.io.dicom.finding import find_dicom
+from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.readers.formats import open_volume
 from nnunet_organbench.io.readers.maps import as_mask, read_label_map
 from nnunet_organbench.io.structures import open_segmentation
@@ -150,6 +153,34 @@ def test_a_part_of_a_scan_cuts_its_contours_short_and_says_so(real):
 
     assert masks["External"].any(axis=(0, 1)).tolist() == [True] * 6
     assert said["External"] == [remarks.BEYOND]
+
+
+def test_keyhole_contours_fill_the_area_that_they_enclose(real):
+    """This set has no images, so it is laid on a fine grid through its own planes."""
+    path = real / "mim_pancreas/RS_1-1.dcm"
+    dataset = pydicom.dcmread(path)
+    drawn_as = {
+        roi.ReferencedROINumber: [
+            np.array(each.get_item("ContourData").value.split(b"\\"), float).reshape(-1, 3)
+            for each in roi.ContourSequence
+        ]
+        for roi in dataset.ROIContourSequence
+    }
+    corners = np.concatenate([each for contours in drawn_as.values() for each in contours])
+    spacing = (0.31, 0.29, np.diff(np.unique(corners[:, 2].round(2))).min())
+    low = corners.min(axis=0) - np.array([1, 1, 0])
+    shape = tuple(int(size) + 5 for size in (corners.max(axis=0) - low) / spacing)
+    affine = np.diag([-1, -1, 1, 1]) @ from_matvec(np.diag(spacing), low)
+    drawing = open_segmentation(path).draw(Grid("test", shape, spacing, affine))
+
+    for number, contours in drawn_as.items():
+        area = sum(
+            abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
+            for x, y, _ in map(np.transpose, contours)
+        )
+        runs = drawing.voxels[number]
+        assert (runs.stops - runs.starts).sum() * 0.31 * 0.29 == pytest.approx(area, rel=1e-3)
+        assert not drawing.remarks[number]
 
 
 @pytest.mark.parametrize("tolerance_mm", [1, 2])

@@ -5,6 +5,7 @@ building pydicom's objects for them takes several times as long as all the rest 
 """
 
 import mmap
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -112,7 +113,8 @@ class File(Item):
 @contextmanager
 def parsing(path: Path) -> Iterator[None]:
     """Turn whatever is raised about a damaged DICOM file into `InputError`."""
-    with reading(path):
+    with reading(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pydicom")  # its warnings quote paths and values
         try:
             yield
         except (

@@ -1,6 +1,5 @@
 """Decoding the pixels of a series."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -37,7 +36,7 @@ def read_pixels(slices: Sequence[Slice]) -> np.ndarray:
 
 def read_whole(path: Path) -> Dataset:
     """Read a file with its pixels. One with no meta header is given its transfer syntax."""
-    dataset = dcmread(io.BytesIO(path.read_bytes()), force=True)  # its warnings would name a path
+    dataset = dcmread(path, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding
         explicit = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
