@@ -138,8 +138,9 @@ def case_grid(files: Sequence[Segmentation], image: Grid | None = None) -> Grid 
 
     A DICOM series comes before them all, as contours are checked against its slices.
     """
-    stated = image if isinstance(image, SeriesGrid) else None
-    if stated := stated or next((file.grid for file in files if file.grid), image):
+    if isinstance(image, SeriesGrid):
+        return image
+    if stated := next((file.grid for file in files if file.grid), image):
         return stated
     boxes = [file.box for file in files if file.box]
     return boxes[0].around(boxes[1:]) if boxes else None

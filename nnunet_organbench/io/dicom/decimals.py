@@ -30,7 +30,7 @@ def _plain(data: np.ndarray, ends: np.ndarray) -> np.ndarray:
     values, start = np.full(len(ends), np.nan), 0
     for index, end in enumerate(ends):
         is_negative = data[start] == _MINUS
-        whole, digits, point = 0, 0, -1
+        whole, digits, point = np.int64(0), 0, -1
         for code in data[start + is_negative : end]:
             if _ZERO <= code <= _ZERO + 9:
                 whole, digits = 10 * whole + np.int64(code) - _ZERO, digits + 1

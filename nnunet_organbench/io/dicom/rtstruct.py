@@ -74,7 +74,7 @@ def open_rtstruct(path: Path) -> StructureSet:
 
 def _contours(file: File) -> dict[int, list[Item]]:
     """Join contours to structures by number: the two lists need not be in the same order."""
-    drawn = defaultdict(list)
+    drawn: dict[int, list[Item]] = defaultdict(list)
     for roi in file.items("ROIContourSequence"):
         drawn[int(roi.number("ReferencedROINumber"))] += roi.items("ContourSequence")
     return drawn

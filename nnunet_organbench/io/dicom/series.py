@@ -105,7 +105,7 @@ class Series:
 
     def datasets(self) -> list[Dataset]:
         """Read the whole header of each of its files."""
-        headers = []
+        headers: list[Dataset] = []
         for path in self.files:
             with parsing(path):
                 headers.append(dcmread(path, stop_before_pixels=True, force=True))

@@ -92,7 +92,8 @@ def _sort_sets(
     for header in found.sets:
         if root := next(filter(below.__contains__, (header.path, *header.path.parents)), None):
             below[root].append(header)
-    faults, sets, scans = Faults(), {}, {}
+    faults, sets = Faults(), {}
+    scans: dict[str, Scan] = {}
     for root, headers in below.items():
         try:
             sets[root] = found.one_set_each(headers)
@@ -133,7 +134,8 @@ def _of_maps(maps: CaseList, scans: Mapping[str, Scan], matcher: Matcher, key: K
     """Name label maps after their scans."""
     names: dict[str, str] = {}
     owners: dict[str, str] = {}
-    ways, faults = {}, Faults()
+    ways: dict[str, None] = {}
+    faults = Faults()
     for name in maps.cases:
         files = maps.paths(name)
         with faults.noting():

@@ -21,6 +21,8 @@ from nnunet_organbench.io.readers.volume import Volume
 from nnunet_organbench.io.structures import case_grid, open_segmentation
 from nnunet_organbench.wording import count, listing
 
+_BY_PATH = "the name of a DICOM file or folder"
+
 
 @dataclass
 class Scan:
@@ -88,10 +90,10 @@ class Matcher:
             places = [each.path.with_suffix("") for each in scan.sets]
             places += [scan.series.place] if scan.series else []
             for part in (p for place in places for p in _parts_below(place, roots)):
-                self._names["the name of a DICOM file or folder"][words(part)].add(case)
+                self._names[_BY_PATH][words(part)].add(case)
                 owners[words(part)].add(scan.patients[0].id)
-        for name in (name for name, ids in owners.items() if len(ids) > 1):  # such as CT
-            del self._names["the name of a DICOM file or folder"][name]
+        for common in (part for part, ids in owners.items() if len(ids) > 1):  # such as CT
+            del self._names[_BY_PATH][common]
 
     def match(self, name: str, files: Sequence[Path]) -> tuple[str | None, str]:
         """Return the case of these files, which go by `name`, and what it was found by."""
@@ -130,7 +132,7 @@ class Matcher:
 
     @cached_property
     def _by_size(self) -> dict[int, list[tuple[str, Grid]]]:
-        grids = defaultdict(list)
+        grids: dict[int, list[tuple[str, Grid]]] = defaultdict(list)
         for case, scan in self._scans.items():
             with suppress(InputError):  # said if the case is scored
                 if scan.series:
