@@ -2,12 +2,10 @@
 
 import base64
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnunet_organbench.files import digest
 from nnunet_organbench.metrics.catalog import CORE, METRICS, Metric
 from nnunet_organbench.report.panels import Chart
 from nnunet_organbench.report.tables import Table
@@ -80,10 +78,11 @@ def organs_with(results: Results, metric: Metric, organs: Sequence[str]) -> list
     return [organ for organ in organs if scored[organ]]
 
 
-def file_name(metric: Metric) -> str:
-    """Name a metric in a file's name. A user's own may be called anything."""
-    plain = re.sub(r"[^a-z0-9_]+", "_", metric.column.lower())[:40]
-    return plain if plain == metric.column else f"{plain}_{digest(metric.column.encode(), 6)}"
+def labelled(value: float, metric: Metric, digits: int | None = None) -> str:
+    """Word one case's score, as in "HD95 4.20 mm" or "False lesions 2"."""
+    is_count = not (metric.unit or metric.is_share) and float(value).is_integer()
+    number = decimal(value, 0 if is_count else metric.digits if digits is None else digits)
+    return f"{metric.label} {number} {metric.unit}".strip().replace(" %", "%")
 
 
 def named_test(results: Results) -> str:
