@@ -262,10 +262,21 @@ def test_a_gap_stops_only_a_run_that_scores_that_case(scans):
     assert livers(results, scans[1:]) == {"a": DICE[1:]}
 
 
-def test_a_damaged_set_is_named_as_the_cause(scans):
-    path = Path.cwd() / f"a/{ID}"
+def test_files_that_cannot_be_read_are_never_passed_over_in_silence(scans):
+    last = next(iter(find_dicom(Path(f"ct/{NAME} {BORN}")).series.values())).files[-1]
+    last.write_bytes(last.read_bytes()[:700])
+    Path(f"ct/{NAME}.dcm").symlink_to("lost")
+    findings = " ".join(evaluate("clinic", "a", images="ct").findings)
+
+    assert "passed over 2 damaged files" in findings
+    assert not secrets_in(findings)
+
+
+@pytest.mark.parametrize("name", [f"a/{ID}", f"clinic/{NAME} {BORN}/plan/RS.{ID}.dcm"])
+def test_a_damaged_set_is_named_as_the_cause(scans, name):
+    path = Path(name)
     whole = path.read_bytes()
-    for size in (1200, len(whole) - 100):
+    for size in (700, 1200, len(whole) - 100):
         path.write_bytes(whole[:size])
         assert "cannot be read" in refusal("clinic", "a", images="ct")
 
@@ -291,8 +302,8 @@ def test_listed_cases_keep_their_names_unless_those_name_the_patient(scans):
 def test_label_maps_alone_find_their_series_for_overlays(scans, tmp_path):
     for (_, series), (_, number) in zip(scans, PATIENTS, strict=True):
         write_map(tmp_path / f"truth/{number}.nii.gz", series.grid, 0)
-        write_map(tmp_path / f"net/{number}.nii.gz", series.grid, 2)
-    results = evaluate(tmp_path / "truth", tmp_path / "net", images="ct", labels=LABELS)
+        write_map(tmp_path / f"Quixley/{number}.nii.gz", series.grid, 2)
+    results = evaluate(tmp_path / "truth", tmp_path / "Quixley", images="ct", labels=LABELS)
 
     assert not secrets_in(results.cases.to_csv() + str(results.scores.inputs))
     assert results.scores.read_case(results.cases["case"][0]).image_parts([np.s_[:9, :9, 0:1]])

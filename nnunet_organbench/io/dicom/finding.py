@@ -1,11 +1,14 @@
 """Finding the series and structure sets below a folder, and which set belongs to which series."""
 
 import filecmp
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from pydicom.uid import CTImageStorage, MRImageStorage, PositronEmissionTomographyImageStorage
 
 from nnunet_organbench.errors import InputError
 from nnunet_organbench.io.dicom.elements import File, parsing
@@ -21,6 +24,7 @@ from nnunet_organbench.wording import count, listing
 
 # These have positions too.
 _NOT_SCANS = ("RTDOSE", "RTIMAGE", "SEG")
+_SLICE_CLASSES = (CTImageStorage, MRImageStorage, PositronEmissionTomographyImageStorage)
 
 
 @dataclass
@@ -29,13 +33,15 @@ class Found:
 
     Attributes:
         series: By UID.
-        damaged: The error of each DICOM file that could not be read.
+        broken: The error of each structure set that could not be read.
+        damaged: That of each other file or folder.
         volumes: The files of other formats that lie among them.
         preferred: The series that count first for a set that refers to none of them.
     """
 
     series: dict[str, Series] = field(default_factory=dict)
     sets: list[SetHeader] = field(default_factory=list)
+    broken: dict[Path, str] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
     volumes: list[Path] = field(default_factory=list)
     preferred: set[str] = field(default_factory=set)
@@ -43,8 +49,9 @@ class Found:
     @property
     def notes(self) -> tuple[str, ...]:
         """Say what was passed over, but for scouts, doses, plans and the like."""
-        first = [f"passed over {count(len(self.damaged), 'damaged DICOM file')}."]
-        return (" ".join(first + self.damaged[:1]),) if self.damaged else ()
+        errors = [*self.broken.values(), *self.damaged]
+        first = f"passed over {count(len(errors), 'damaged file')}."
+        return tuple(f"{first} {error}" for error in errors[:1])
 
     def series_of(self, header: SetHeader) -> Series | None:
         """Return the series that a set refers to, or else the only one in its frame of reference.
@@ -74,7 +81,7 @@ class Found:
     def one_set_each(self, sets: Iterable[SetHeader] | None = None) -> dict[str, SetHeader]:
         """Return these sets, or else all, by case. Of several for one case, none is chosen."""
         by_case: dict[str, list[SetHeader]] = defaultdict(list)
-        faults = Faults()
+        faults = Faults(self.broken.values() if sets is None else ())
         for header in self.sets if sets is None else sets:
             with faults.noting():
                 own = by_case[self.case_of(header)]
@@ -113,23 +120,27 @@ def find_dicom(*paths: Path) -> Found:
     found = Found()
     with progress("Finding DICOM files", len(files)) as advance:
         for path in files:
-            if volume_name(path):
-                found.volumes.append(path)
-            elif is_dicom(path):
-                try:
+            try:
+                if volume_name(path):
+                    found.volumes.append(path)
+                elif is_dicom(path) or not os.access(path, os.R_OK):
                     with parsing(path):
                         _add(File(path), found)
-                except InputError as error:
-                    found.damaged.append(str(error))
+            except InputError as error:
+                found.damaged.append(str(error))
             advance(1)
     return found
 
 
 def _add(file: File, found: Found) -> None:
     if kind := set_modality(file):
-        whole = File(file.path, "StructureSetROISequence") if kind == RTSTRUCT else file
-        found.sets.append(set_header(whole))
+        try:
+            found.sets.append(_whole_header(file, kind))
+        except InputError as error:
+            found.broken[file.path] = str(error)
         return
+    if "Columns" not in file and file.text("SOPClassUID") in _SLICE_CLASSES:
+        raise EOFError("it ends before its pixels")
     modality, uid = file.text("Modality"), file.text("SeriesInstanceUID")
     has_frames = "ImagePositionPatient" not in file or file.number("NumberOfFrames") > 1
     if (
@@ -150,6 +161,14 @@ def _add(file: File, found: Found) -> None:
     if file.text("FrameOfReferenceUID") != series.frame:
         series.strangers.append(file.path)
     series.found.append(part)
+
+
+def _whole_header(file: File, kind: str) -> SetHeader:
+    last = "StructureSetROISequence" if kind == RTSTRUCT else "Columns"
+    with parsing(file.path):
+        if last not in (whole := File(file.path, last) if kind == RTSTRUCT else file):
+            raise EOFError("it ends before its structures")
+        return set_header(whole)
 
 
 def _is_enhanced(file: File) -> bool:

@@ -32,7 +32,10 @@ def top_files(path: Path) -> list[Path]:
 
 
 def levels(path: Path) -> Iterator[list[Path]]:
-    """Yield the files at each depth below a folder. Links are followed; hidden names are not."""
+    """Yield the files at each depth below a folder, and whatever cannot be opened.
+
+    Links are followed, and hidden names are passed over.
+    """
     if path.is_file():
         yield [path]
     folders, seen = deque([path] if path.is_dir() else []), set()
@@ -42,13 +45,17 @@ def levels(path: Path) -> Iterator[list[Path]]:
             if (real := os.path.realpath(folder)) in seen:
                 continue
             seen.add(real)
-            with suppress(PermissionError), os.scandir(folder) as entries:
-                for entry in sorted(entries, key=lambda entry: entry.name):
-                    if entry.name.startswith("."):
-                        continue
-                    with suppress(OSError):  # links in a circle
-                        if entry.is_dir():
-                            folders.append(folder / entry.name)
-                        elif entry.is_file():
-                            files.append(folder / entry.name)
+            try:
+                entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            except OSError:
+                entries = []
+                files.append(folder)
+            for entry in (entry for entry in entries if not entry.name.startswith(".")):
+                path = folder / entry.name
+                if entry.is_file(follow_symlinks=False) or not os.path.exists(path):  # noqa: PTH110
+                    files.append(path)
+                elif path.is_dir():
+                    folders.append(path)
+                elif path.is_file():
+                    files.append(path)
         yield files

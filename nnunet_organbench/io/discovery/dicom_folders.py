@@ -3,8 +3,6 @@
 import filecmp
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import count as numbers
-from itertools import filterfalse
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
@@ -15,6 +13,8 @@ from nnunet_organbench.io.dicom.sniffing import holds_dicom, top_files
 from nnunet_organbench.io.discovery.dicom_scans import (
     Matcher,
     Scan,
+    about_the_run,
+    model_names,
     renamed,
     scan_paths,
     with_remarks,
@@ -63,24 +63,18 @@ def pair_folders(
 
     truth = listed(reference)
     sides = {name: listed(root, truth, name) for name, root in models.items()}
-    names = _model_names(sides, named, scans)
+    names = model_names(sides, named, scans)
     key.add_file(reference, "source", name=REFERENCE)
     for model, root in models.items():
         key.add_file(root, "source", name=names[model])
     if images:
         key.add_file(images, "source", name="the images")
-    if unnamed := [new for old, new in names.items() if new != old]:
-        note = (
-            f"{listing(unnamed)} would be named after a path that may identify a patient. Write "
-            "NAME=PATH to name a model."
-        )
-        truth = replace(truth, notes=(*truth.notes, note))
     sides = {
         names[model]: with_remarks(_with_hint(side, truth, scans), scans, is_reference=False)
         for model, side in sides.items()
     }
     pictures = _images((truth, *sides.values()), scans, images, matcher)
-    truth = replace(truth, notes=(*truth.notes, *found.notes))
+    truth = about_the_run(truth, found, names)
     return Inputs(with_remarks(truth, scans, is_reference=True), sides, pictures)
 
 
@@ -92,7 +86,8 @@ def _sort_sets(
     for header in found.sets:
         if root := next(filter(below.__contains__, (header.path, *header.path.parents)), None):
             below[root].append(header)
-    faults, sets = Faults(), {}
+    faults = Faults(e for file, e in found.broken.items() if any(map(file.is_relative_to, roots)))
+    sets = {}
     scans: dict[str, Scan] = {}
     for root, headers in below.items():
         try:
@@ -101,7 +96,7 @@ def _sort_sets(
             faults += str(error).splitlines()[str(error).count("\n") > 0 :]
             for header in headers:
                 key.add_set(header)
-        if root in exports and not headers:
+        if root in exports and not headers and not faults:
             faults.append(
                 f"{root} holds DICOM, but no RTSTRUCT or SEG.{_damage(found)} Give the folder of "
                 "the structure sets. The images go after --images."
@@ -211,20 +206,6 @@ def _with_hint(model: CaseList, truth: CaseList, scans: Mapping[str, Scan]) -> C
             hint = f" Its {case} is the same patient as {other}, but it was drawn {cause}."
             return replace(model, hint=model.hint + hint)
     return model
-
-
-def _model_names(
-    models: Mapping[str, CaseList], named: Collection[str], scans: Mapping[str, Scan]
-) -> dict[str, str]:
-    """Only a folder with several patients is surely not named after one."""
-    spare = filterfalse(models.__contains__, map("model_{}".format, numbers(1)))
-    names = {}
-    for name, side in models.items():
-        patients = [scans[case].patients[0] for case in side.cases if case in scans]
-        is_safe = len({each.id or each.name for each in patients}) > 1
-        is_safe = is_safe and all(each.hide(name) == name for each in patients)
-        names[name] = name if name in named or is_safe else next(spare)
-    return names
 
 
 def _damage(found: Found) -> str:

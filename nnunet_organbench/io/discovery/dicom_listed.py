@@ -1,6 +1,6 @@
 """Cases that already have names, some of whose files or images are DICOM."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,8 @@ from nnunet_organbench.io.dicom.sniffing import holds_dicom
 from nnunet_organbench.io.discovery.dicom_scans import (
     Matcher,
     Scan,
+    about_the_run,
+    model_names,
     renamed,
     scan_paths,
     with_remarks,
@@ -25,8 +27,12 @@ from nnunet_organbench.io.readers.formats import Image
 from nnunet_organbench.wording import count
 
 
-def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
-    """Find each case's series. A case keeps its name, unless that has a patient's details in it."""
+def bind_listed(inputs: Inputs, named: Collection[str], images: Path | None, key: Key) -> Inputs:
+    """Find each case's series. A case keeps its name, unless that has a patient's details in it.
+
+    Args:
+        named: The models that the user named. The others are named after their paths.
+    """
     sides = [inputs.reference, *inputs.models.values()]
     listed = {case: path for case, path in inputs.images.items() if isinstance(path, Path)}
     own, search = {case for case, path in listed.items() if holds_dicom(path)}, cache(find_dicom)
@@ -38,7 +44,8 @@ def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
         {each.name: Scan(each) for each in found.series.values()}, [*filter(None, [images])]
     )
     by_name = {each.name: each for each in found.series.values()}
-    if images and not holds_dicom(images):
+    are_dicom = bool(images and holds_dicom(images))
+    if images and not are_dicom:
         listed |= find_images(images, [*sides[0].cases])
     scans: dict[str, Scan] = {}
     names: dict[str, str] = {}
@@ -54,10 +61,10 @@ def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
                 scan.series = next(filter(None, map(found.series_of, scan.sets)), None)
             elif case not in listed:
                 scan.series = by_name.get(matcher.match(case, files)[0] or "")
-        if any(each.hide(case) != case for each in scan.patients):
-            names[case] = case_name(
-                f"{scan.series.uid if scan.series else scan.sets[0].uid} {case}"
-            )
+        uids = [each.uid for each in (scan.series, *scan.sets) if each] or sorted(found.series)
+        patients = scan.patients or {each.patient for each in found.series.values()}
+        if any(each.hide(case) != case for each in patients):
+            names[case] = case_name(f"{uids[0]} {case}")
         name = names.get(case, case)
         for header in scan.sets:
             key.add_set(header, name)
@@ -65,7 +72,8 @@ def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
             key.add_file(path, "labels", name)
         if scan.series:
             key.add_series(scan.series, name)
-        if picture := scan.image(listed.get(case), has_grid=len(scan.sets) < len(files)):
+        has_grid = len(scan.sets) < len(files) and not are_dicom
+        if picture := scan.image(listed.get(case), has_grid=has_grid):
             pictures[name] = picture
     if images and not pictures:
         faults.append(f"{images} has no series of any scored case. Check --images.")
@@ -74,8 +82,9 @@ def bind_listed(inputs: Inputs, images: Path | None, key: Key) -> Inputs:
     truth, *models = (
         with_remarks(renamed(side, names), scans, is_reference=side is sides[0]) for side in sides
     )
-    truth = replace(truth, notes=(*truth.notes, *found.notes))
-    return Inputs(truth, dict(zip(inputs.models, models, strict=True)), pictures)
+    called = model_names(dict(zip(inputs.models, models, strict=True)), named, scans)
+    by_model = dict(zip(called.values(), models, strict=True))
+    return Inputs(about_the_run(truth, found, called), by_model, pictures)
 
 
 def _with_sets(side: CaseList, found: Found) -> CaseList:

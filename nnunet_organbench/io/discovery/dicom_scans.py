@@ -1,10 +1,12 @@
 """The scans of a cohort with DICOM in it, and which scan a file of another format belongs to."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count as numbers
+from itertools import filterfalse
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
@@ -148,7 +150,7 @@ def renamed(side: CaseList, names: Mapping[str, str]) -> CaseList:
         expected=side.expected and frozenset(names.get(case, case) for case in side.expected),
         folds={names.get(case, case): fold for case, fold in side.folds.items()},
         # That note has the files' own names.
-        notes=tuple(note for note in side.notes if " is taken for the case " not in note),
+        notes=tuple(note for note in side.notes if not (names and "taken for the case" in note)),
     )
 
 
@@ -173,6 +175,34 @@ def with_remarks(side: CaseList, scans: Mapping[str, Scan], *, is_reference: boo
     )
     findings = (*side.findings, *[finding] * bool(stale))
     return replace(side, notes=(*side.notes, *found), findings=findings)
+
+
+def model_names(
+    models: Mapping[str, CaseList], named: Collection[str], scans: Mapping[str, Scan]
+) -> dict[str, str]:
+    """Keep the names that the user chose, and those of folders that hold several patients."""
+    spare = filterfalse(models.__contains__, map("model_{}".format, numbers(1)))
+    names = {}
+    for name, side in models.items():
+        patients = [p for case in side.cases if case in scans for p in scans[case].patients[:1]]
+        is_safe = len({each.id or each.name for each in patients}) > 1
+        is_safe = is_safe and all(each.hide(name) == name for each in patients)
+        names[name] = name if name in named or is_safe else next(spare)
+    return names
+
+
+def about_the_run(truth: CaseList, found: Found, names: Mapping[str, str]) -> CaseList:
+    """Add to the reference what holds for no one source: damaged files, and renamed models."""
+    unnamed = [new for old, new in names.items() if new != old]
+    note = (
+        f"the name of a model's path may identify a patient, so {listing(unnamed)} "
+        f"{'stand' if unnamed[1:] else 'stands'} in for it. Write NAME=PATH to name a model."
+    )
+    return replace(
+        truth,
+        notes=(*truth.notes, *[note] * bool(unnamed)),
+        findings=(*truth.findings, *(f"The search for DICOM files {n}" for n in found.notes)),
+    )
 
 
 def _parts_below(path: Path, roots: Sequence[Path]) -> tuple[str, ...]:

@@ -45,15 +45,16 @@ def find_inputs(
     folder = None if images is None else locate(images)
     if cases is None and reference is not None:
         truth, models = locate(reference), name_models(predictions or ())
+        named = given_names(predictions or ())
         if any(map(holds_dicom, (truth, *models.values()))):
             from nnunet_organbench.io.discovery.dicom_folders import pair_folders
 
             key.cover(*(Path(path.anchor) for path in (truth, *models.values(), folder or truth)))
-            named = given_names(predictions or ())
             return FoundInputs(**vars(pair_folders(truth, models, named, folder, folds, key)))
         inputs = discover(truth, models, folds)
     elif cases is not None and reference is None and not predictions:
         inputs = read_case_file(cases)
+        named = {*inputs.models}
     else:
         raise InputError(
             "Give either the reference and the predictions, or --cases with their list."
@@ -65,5 +66,5 @@ def find_inputs(
         from nnunet_organbench.io.discovery.dicom_listed import bind_listed
 
         key.cover(*{Path(path.anchor) for path in (*pictures, *listed)})
-        inputs, folder = bind_listed(inputs, folder, key), None
+        inputs, folder = bind_listed(inputs, named, folder, key), None
     return FoundInputs(**vars(inputs), image_folder=folder)

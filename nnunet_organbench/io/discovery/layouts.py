@@ -57,7 +57,8 @@ def read_layout(path: Path, reference: CaseList | None = None) -> CaseList:
             return _nested(path, cases, sorter)
     raise InputError(
         f"{path} holds no label maps. Give a folder of {', '.join(READERS)} files, one with a "
-        f"folder for each case, or an nnU-Net fold or model folder, {SAY_IT}."
+        f"folder for each case, DICOM structure sets, or an nnU-Net fold or model folder, "
+        f"{SAY_IT}."
     )
 
 
