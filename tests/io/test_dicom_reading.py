@@ -330,11 +330,12 @@ def test_frames_between_voxels_are_refused(tmp_path, ct):
         ("gtvQuixley2", "gtvpatient2"),
         ("CTV 7731942 23.09.1947", "CTV patient patient"),
         ("Brain", "Brain"),
+        ("PTV_Low", "PTV_Low"),
         ("Annulus", "Annulus"),
     ],
 )
 def test_a_patients_details_are_taken_out_of_names(typed, shown):
-    assert Patient("Quixley^Ann^Brain", "7731942", "19470923").hide(typed) == shown
+    assert Patient("Quixley^Ann^Brain^Low", "7731942", "19470923").hide(typed) == shown
 
 
 def test_numbers_are_read_as_python_reads_them():

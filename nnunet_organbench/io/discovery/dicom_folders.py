@@ -64,11 +64,11 @@ def pair_folders(
     truth = listed(reference)
     sides = {name: listed(root, truth, name) for name, root in models.items()}
     names = model_names(sides, named, scans)
-    key.add_file(reference, "source", name=REFERENCE)
+    key.add_file(reference, REFERENCE, name=REFERENCE)
     for model, root in models.items():
-        key.add_file(root, "source", name=names[model])
+        key.add_file(root, f"the model {names[model]}", name=names[model])
     if images:
-        key.add_file(images, "source", name="the images")
+        key.add_file(images, "the images", name="the images")
     sides = {
         names[model]: with_remarks(_with_hint(side, truth, scans), scans, is_reference=False)
         for model, side in sides.items()

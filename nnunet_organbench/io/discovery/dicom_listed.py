@@ -83,6 +83,8 @@ def bind_listed(inputs: Inputs, named: Collection[str], images: Path | None, key
         with_remarks(renamed(side, names), scans, is_reference=side is sides[0]) for side in sides
     )
     called = model_names(dict(zip(inputs.models, models, strict=True)), named, scans)
+    for model, side in zip(called.values(), models, strict=True):
+        key.add_file(side.path, f"the model {model}")
     by_model = dict(zip(called.values(), models, strict=True))
     return Inputs(about_the_run(truth, found, called), by_model, pictures)
 

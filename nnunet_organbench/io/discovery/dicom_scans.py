@@ -16,7 +16,7 @@ from nnunet_organbench.io.dicom.patients import Patient
 from nnunet_organbench.io.dicom.series import Series
 from nnunet_organbench.io.dicom.set_headers import RTSTRUCT, SetHeader
 from nnunet_organbench.io.dicom.sniffing import holds_dicom, levels
-from nnunet_organbench.io.file_names import Words, role_of, runs_of_words, words
+from nnunet_organbench.io.file_names import Role, Words, owner, role_of, runs_of_words, words
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.readers.formats import Image, volume_name
 from nnunet_organbench.io.readers.volume import Volume
@@ -91,10 +91,11 @@ class Matcher:
                 self._names["the patient's id"][words(patient.id)].add(case)
             places = [each.path.with_suffix("") for each in scan.sets]
             places += [scan.series.place] if scan.series else []
-            for part in (p for place in places for p in _parts_below(place, roots)):
+            parts = (part for place in places for part in _parts_below(place, roots))
+            for part in (part for part in parts if {*owner(part)} - {*Role.IMAGE.value}):
                 self._names[_BY_PATH][words(part)].add(case)
                 owners[words(part)].add(scan.patients[0].id)
-        for common in (part for part, ids in owners.items() if len(ids) > 1):  # such as CT
+        for common in (part for part, ids in owners.items() if len(ids) > 1):  # such as RS
             del self._names[_BY_PATH][common]
 
     def match(self, name: str, files: Sequence[Path]) -> tuple[str | None, str]:
