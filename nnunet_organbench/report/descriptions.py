@@ -122,7 +122,7 @@ def _variants(
     yield Table(
         f"sensitivity-{name}",
         f"Overall {heading(metric)} by {what}",
-        "Means and their ranks. Not tested.",
+        "Means and their ranks. They are not tested.",
         ["Model", *variants],
         [[model, *rows[model]] for model in results.ranked_models],
     )
@@ -190,8 +190,8 @@ def optimistic(results: Assessed) -> Iterator[Table]:
     yield Table(
         "optimistic",
         "Optimistic scores: models that were chosen on these cases",
-        "These means are too good, because the same cases chose the models. So they get no rank "
-        "and no verdict here. Judge these models on another cohort.",
+        "These means are likely too good, because the same cases chose the models. So they get no "
+        "rank and no verdict here. Judge these models on another cohort.",
         ["Organ", "Model", *(f"{heading(metric)}, optimistic" for metric in metrics)],
         [
             [organ, model, *(score(means[k][m, places[organ]], k) for k in metrics)]
@@ -216,7 +216,7 @@ def subgroups(results: Results) -> Iterator[Table]:
         yield Table(
             f"subgroups-{number}",
             f"Overall scores by {variable}",
-            "Not tested, and not adjusted: subgroups may differ in other ways, and in which organs "
+            "This is not tested. The subgroups may also differ in other ways, such as which organs "
             "they have. Each organ's means are in subgroups.csv.",
             ["Metric", str(variable), *results.ranked_models],
             [

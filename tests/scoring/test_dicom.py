@@ -14,6 +14,7 @@ from nnunet_organbench import InputError, evaluate
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.io.dicom.finding import find_dicom
 from nnunet_organbench.io.privacy import Key
+from tests import manual
 from tests.io.dicom_files import BORN, ID, NAME, square, write_rtstruct, write_seg, write_series
 
 PATIENTS = [(NAME, ID), ("Varnhagen^Ottoline", "MRN5520817")]
@@ -121,6 +122,18 @@ def test_a_clinics_export_is_scored_and_nothing_shareable_names_a_patient(scans,
     assert (tmp_path / "out.private-key.csv").read_bytes() == key
 
 
+def test_the_manual_runs_as_shown(scans):
+    shutil.move("maps", "nifti")
+    for line in manual.commands("docs/dicom.md"):
+        manual.run(f"{line} --no-report")
+    (python,) = manual.blocks("docs/dicom.md", "python")
+    names = {}
+    exec(python.replace('out="results"', 'out="results", report=False'), names)
+
+    assert livers(names["results"], scans) == {"vendorA": DICE, "vendorB": DICE}
+    assert Path("results.private-key.csv").stat().st_mode & 0o077 == 0
+
+
 def test_overlays_show_the_series_own_pixels(scans):
     series = scans[0][1]
     maps = evaluate("clinic", "a", images="ct").scores.read_case(series.name)
@@ -141,6 +154,13 @@ def test_scoring_reads_no_pixel(scans, tmp_path):
         path.write_bytes(path.read_bytes()[:-900])
 
     assert livers(evaluate("clinic", "a", images="ct"), scans) == {"a": DICE}
+
+
+def test_damaged_pixels_stop_the_overlays_and_name_no_patient(scans, tmp_path):
+    for path in Path("ct").glob("*/*"):
+        path.write_bytes(path.read_bytes()[:-900])
+
+    assert "cannot be read" in refusal("clinic", "a", tmp_path / "out", images="ct")
 
 
 def test_a_model_is_not_named_after_one_patients_path(scans):
@@ -170,6 +190,25 @@ def test_label_maps_go_by_grid_only_where_that_tells_the_scans_apart(scans, tmp_
     results = evaluate("clinic", {"m": tmp_path / "flat"}, **options)
     assert livers(results, [(images, series)]) == {"m": [0.5]}
     assert "by their grids" in results.scores.reading[1]
+
+
+def test_one_source_may_mix_sets_and_label_maps_but_not_pass_off_the_reference(scans):
+    next(Path("maps").glob(f"*{ID}*")).unlink()
+    shutil.copy(f"a/{PATIENTS[1][1]}", "maps/set")
+    options = {"images": "ct", "labels": LABELS}
+    assert livers(evaluate("clinic", {"m": "maps"}, **options), scans) == {"m": DICE}
+
+    shutil.copy(f"clinic/{NAME} {BORN}/plan/RS.{ID}.dcm", "maps/set")
+    assert f"m lacks 1 case: {scans[0][1].name}" in refusal("clinic", {"m": "maps"}, **options)
+
+
+def test_images_of_another_format_serve_as_the_grid(scans):
+    for (_, series), (_, number) in zip(scans, PATIENTS, strict=True):
+        Path("nifti").mkdir(exist_ok=True)
+        image = nib.Nifti1Image(series.pixels(), series.grid.affine)
+        nib.save(image.as_reoriented([[2, -1], [0, 1], [1, -1]]), f"nifti/{number}_0000.nii.gz")
+
+    assert livers(evaluate("clinic", ["a", "b"], images="nifti"), scans) == {"a": DICE, "b": DICE}
 
 
 def test_segs_need_no_images_but_contours_do(scans):
@@ -223,10 +262,21 @@ def test_a_gap_stops_only_a_run_that_scores_that_case(scans):
     assert livers(results, scans[1:]) == {"a": DICE[1:]}
 
 
-def test_a_damaged_set_is_named_as_the_cause(scans):
-    path = Path.cwd() / f"a/{ID}"
+def test_files_that_cannot_be_read_are_never_passed_over_in_silence(scans):
+    last = next(iter(find_dicom(Path(f"ct/{NAME} {BORN}")).series.values())).files[-1]
+    last.write_bytes(last.read_bytes()[:700])
+    Path(f"ct/{NAME}.dcm").symlink_to("lost")
+    findings = " ".join(evaluate("clinic", "a", images="ct").findings)
+
+    assert "passed over 2 damaged files" in findings
+    assert not secrets_in(findings)
+
+
+@pytest.mark.parametrize("name", [f"a/{ID}", f"clinic/{NAME} {BORN}/plan/RS.{ID}.dcm"])
+def test_a_damaged_set_is_named_as_the_cause(scans, name):
+    path = Path(name)
     whole = path.read_bytes()
-    for size in (1200, len(whole) - 100):
+    for size in (700, 1200, len(whole) - 100):
         path.write_bytes(whole[:size])
         assert "cannot be read" in refusal("clinic", "a", images="ct")
 
@@ -252,8 +302,8 @@ def test_listed_cases_keep_their_names_unless_those_name_the_patient(scans):
 def test_label_maps_alone_find_their_series_for_overlays(scans, tmp_path):
     for (_, series), (_, number) in zip(scans, PATIENTS, strict=True):
         write_map(tmp_path / f"truth/{number}.nii.gz", series.grid, 0)
-        write_map(tmp_path / f"net/{number}.nii.gz", series.grid, 2)
-    results = evaluate(tmp_path / "truth", tmp_path / "net", images="ct", labels=LABELS)
+        write_map(tmp_path / f"Quixley/{number}.nii.gz", series.grid, 2)
+    results = evaluate(tmp_path / "truth", tmp_path / "Quixley", images="ct", labels=LABELS)
 
     assert not secrets_in(results.cases.to_csv() + str(results.scores.inputs))
     assert results.scores.read_case(results.cases["case"][0]).image_parts([np.s_[:9, :9, 0:1]])
