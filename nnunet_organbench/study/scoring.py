@@ -64,10 +64,19 @@ def score_runs(
     options |= {"reference_labels": cohort.label_set, "spurious": "exclude"}
     try:
         scores = score_folders(cohort.labels, folders, images=cohort.images, **options)
-    except InputError as error:  # its advice names the options of `organbench-evaluate`
-        said = re.sub(r"--labels(,| or| and) (?=--)| and --names", "", str(error))
-        raise InputError(said.replace("--reference-labels", "label_set")) from error
-    return replace(scores, settings={**scores.settings, BY_PROTOCOL: ["spurious"]})
+    except InputError as error:
+        raise InputError(_with_our_keys(str(error))) from error
+    return replace(
+        scores,
+        settings={**scores.settings, BY_PROTOCOL: ["spurious"]},
+        findings=tuple(map(_with_our_keys, scores.findings)),
+    )
+
+
+def _with_our_keys(advice: str) -> str:
+    """Scoring names the options of `organbench-evaluate`. A study has one key in their place."""
+    advice = re.sub(r"--labels(,| or| and) (?=--)| and --names", "", advice)
+    return advice.replace("--reference-labels", "label_set")
 
 
 def _joined(scores: Scores, runs: Mapping[str, tuple[str, int | None]]) -> Scores:

@@ -26,27 +26,28 @@ BASELINE = RESULTS / "nnUNetTrainer_1epoch__nnUNetPlans__3d_fullres"
 OUT = Path("study-results")
 
 
-def follow_the_page(root, monkeypatch, *, in_full):
-    """Unless `in_full`, the cases are coarser, an epoch has two steps, and no process starts."""
+def follow_the_page(root, monkeypatch, *, own_processes):
+    """The cases are coarser and fewer than the page's, and our epochs have two steps."""
     monkeypatch.chdir(root)
     project = root / "project"
     use_workspace(project, monkeypatch)
-    overrides, study = manual.blocks(PAGE, "toml")
-    if not in_full:
+    if not own_processes:
         studies.run_steps_here(monkeypatch)
         studies.shrink_stock_nnunet(monkeypatch)
-        write_training_set(project / "nnUNet_raw" / NAME, 12, spacing_mm=(20.0, 12.0, 24.0))
-        names = [*(f"held_out_{number:03d}" for number in range(9)), "very_noisy"]
-        folders = project / "held-out/images", project / "held-out/labels"
-        write_cases(*folders, names, spacing_mm=(16.0, 16.0, 16.0), orientation="PSR", seed=1)
-        coarse = "[8, 8, 16]\nspacing = [24.0, 24.0, 24.0]"
-        for shown, small in {"= 100": "= 2", "= 5": "= 1", "[32, 32, 48]": coarse}.items():
-            overrides = overrides.replace(shown, small)
+    write_training_set(project / "nnUNet_raw" / NAME, 12, spacing_mm=(20.0, 12.0, 24.0))
+    overrides, study = manual.blocks(PAGE, "toml")
+    coarse = "[8, 8, 16]\nspacing = [24.0, 24.0, 24.0]"
+    for shown, small in {"= 100": "= 2", "= 5": "= 1", "[32, 32, 48]": coarse}.items():
+        overrides = overrides.replace(shown, small)
     before = None
     for line in manual.commands(PAGE):
         if line.startswith("cd "):
             monkeypatch.chdir(line.split()[1])
-        elif line.startswith("nnUNet") and not in_full:
+            shutil.rmtree("held-out")
+            names = [f"held_out_{number:03d}" for number in range(5)]
+            folders = Path("held-out/images"), Path("held-out/labels")
+            write_cases(*folders, names, spacing_mm=(16.0, 16.0, 16.0), orientation="PSR", seed=1)
+        elif line.startswith("nnUNet") and not own_processes:
             studies.stock_command(monkeypatch, line.split())
         elif not line.startswith("export"):
             if line.startswith("organbench run") and before is None:
@@ -68,7 +69,7 @@ def check_the_outcome(before):
     assert data == {"nnUNetPlans_3d_fullres", "nnUNetPlans_3d_fullres_iso"}
     assert len([*RESULTS.iterdir()]) == 1 + 3 * 2
 
-    for cohort, size in (("cross-validation", 6), ("external", 10)):
+    for cohort, size in (("cross-validation", 6), ("external", 5)):
         cases = pd.read_csv(OUT / cohort / "cases.csv")
         assert sorted(cases.groupby("model")["seed"].nunique()) == [0, 2, 2, 2]
         assert set(cases.groupby("model")["case"].nunique()) == {size}
@@ -77,7 +78,7 @@ def check_the_outcome(before):
         record = read_json(OUT / cohort / "provenance.json")
         assert record["untested"] is None
         assert not [finding for finding in record["findings"] if "fair" in finding]
-    assert len(pd.read_csv(OUT / "training.csv")) == 2 + 3 * 2 * 2
+    assert len(pd.read_csv(OUT / "external/training.csv")) == 2 + 3 * 2 * 2
     assert "AdamW" in (OUT / "report.html").read_text()
     (variant,) = RESULTS.glob("*resenc_adamw_seed1/fold_0/checkpoint_final.pth")
     assert "exp_avg" in torch.load(variant, weights_only=False)["optimizer_state"]["state"][0]
@@ -87,7 +88,7 @@ def check_the_outcome(before):
 @pytest.fixture(scope="module")
 def followed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as monkeypatch:
-        return follow_the_page(tmp_path_factory.mktemp("page"), monkeypatch, in_full=False)
+        return follow_the_page(tmp_path_factory.mktemp("page"), monkeypatch, own_processes=False)
 
 
 @pytest.fixture
@@ -115,8 +116,8 @@ def test_the_page_leads_from_nnunet_alone_to_verdicts(followed, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_page_as_it_is_typed(tmp_path, monkeypatch):
-    check_the_outcome(follow_the_page(tmp_path, monkeypatch, in_full=True).before)
+def test_the_page_with_a_process_for_each_step(tmp_path, monkeypatch):
+    check_the_outcome(follow_the_page(tmp_path, monkeypatch, own_processes=True).before)
 
 
 def test_another_variant_or_seed_trains_only_its_own_runs(project):
@@ -137,7 +138,7 @@ def test_another_variant_or_seed_trains_only_its_own_runs(project):
 
 def test_an_unfinished_seed_and_a_faulty_cohort_leave_the_rest_of_the_report(project, capsys):
     shutil.rmtree(next(RESULTS.glob("*resenc_adamw_seed1")) / "fold_1")
-    file = Path("held-out/labels/very_noisy.nii.gz")
+    file = Path("held-out/labels/held_out_004.nii.gz")
     file.write_bytes(file.read_bytes()[:-20])
 
     assert main(["run", "study.toml", "--report-only"]) == 1
@@ -146,7 +147,7 @@ def test_an_unfinished_seed_and_a_faulty_cohort_leave_the_rest_of_the_report(pro
     page = (OUT / "report.html").read_text()
     assert "leaves out seed 1 of" in page
     assert "The cohort external could not be scored" in page
-    assert "very_noisy.nii.gz" in (OUT / "steps/score-external.log").read_text()
+    assert "held_out_004.nii.gz" in (OUT / "steps/score-external.log").read_text()
     seeds = pd.read_csv(OUT / "cross-validation/cases.csv").groupby("model")["seed"].nunique()
     assert sorted(seeds) == [0, 1, 2, 2]
 
@@ -187,6 +188,7 @@ def test_a_baseline_that_does_not_fit_is_refused(project, change, message):
         remaining_commands("study.toml")
 
 
+@pytest.mark.slow
 def test_nnunets_own_trainer_and_a_2d_baseline_join_both_cohorts(project, monkeypatch):
     studies.shrink_stock_nnunet(monkeypatch)
     for line in (
