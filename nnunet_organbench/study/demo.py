@@ -39,7 +39,7 @@ def _write_noisy_case(*paths: Path) -> None:
     """Write a scan that the models fail on, so that the report has quality flags to show."""
     rng = np.random.default_rng(2)
     image, labels = abdomen(rng, _SPACING_MM, _ORIENTATION)
-    noisy = rng.normal(image.get_fdata(), _HEAVY_NOISE_HU).astype(np.int16)
+    noisy = (image.get_fdata() + rng.normal(0, _HEAVY_NOISE_HU, image.shape)).astype(np.int16)
     for path, volume in zip(paths, (nib.Nifti1Image(noisy, image.affine), labels), strict=True):
         if not path.exists():
             with replacing(path) as partial:

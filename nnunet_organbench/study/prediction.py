@@ -103,7 +103,8 @@ class Prediction(Step):
         weights = [self.checkpoint, *(record and record.run_id for record in records)]
         if not (mark := self._earlier_mark()) or mark["weights"] != weights:
             return set()
-        now = {case: [*map(ends_digest, files)] for case, files in folder.images.items()}
+        images = list_images(self.images, folder.ending).cases
+        now = {case: [*map(ends_digest, files)] for case, files in images.items()}
         return {case for case in now if mark["images"].get(case) == now[case]}
 
     def _untouched(self) -> set[str]:

@@ -158,7 +158,7 @@ class Training(Step):
     def epochs(self) -> tuple[int, int] | None:
         """Count the epochs that are done, and all of them, once training has started."""
         record = read_record(self.fold_folder)
-        return record and (record.epochs_done, record.epochs)
+        return (record.epochs_done, record.epochs) if record else None
 
     def progress(self) -> str | None:
         if (epochs := self.epochs()) is None:
@@ -179,7 +179,7 @@ class Training(Step):
 
     def _seconds_per_epoch(self) -> float | None:
         record = read_record(self.fold_folder)
-        return record and record.seconds_per_epoch
+        return record.seconds_per_epoch if record else None
 
     def _maps(self) -> Written:
         return Written(validation_note(self.fold_folder).parent)

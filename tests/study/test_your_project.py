@@ -189,12 +189,17 @@ def test_a_baseline_that_does_not_fit_is_refused(project, change, message):
 
 
 @pytest.mark.slow
-def test_nnunets_own_trainer_and_a_2d_baseline_join_both_cohorts(project, monkeypatch):
+def test_nnunets_own_trainer_a_2d_model_and_a_cascade_join_both_cohorts(project, monkeypatch):
     studies.shrink_stock_nnunet(monkeypatch)
-    for line in (
-        "nnUNetv2_preprocess -d 900 -c 2d -np 1",
-        "nnUNetv2_train 900 2d 0 -tr nnUNetTrainer_1epoch -device cpu",
-    ):
+    plans = read_json(PREPROCESSED / "nnUNetPlans.json")
+    plans["configurations"] |= {
+        "first": {"inherits_from": "3d_fullres", "next_stage": "second"},
+        "second": {"inherits_from": "3d_fullres", "previous_stage": "first"},
+    }
+    write_json(PREPROCESSED / "nnUNetPlans.json", plans)
+    studies.stock_command(monkeypatch, ["nnUNetv2_preprocess", "-d", "900", "-c", "2d", "-np", "1"])
+    for run in ("2d 0", *(f"first {fold}" for fold in range(5)), "second 0"):
+        line = f"nnUNetv2_train 900 {run} -tr nnUNetTrainer_1epoch -device cpu"
         studies.stock_command(monkeypatch, line.split())
     shutil.rmtree(BASELINE / "fold_0")
     # One scan, stored in two ways.
@@ -203,16 +208,18 @@ def test_nnunets_own_trainer_and_a_2d_baseline_join_both_cohorts(project, monkey
         Path("two", kind).mkdir(parents=True)
         nib.save(volume, f"two/{kind}/psr{ending}")
         nib.save(nib.as_closest_canonical(volume), f"two/{kind}/ras{ending}")
+    stem = str(BASELINE).removesuffix("3d_fullres")
     Path("other.toml").write_text(
         'dataset = 900\noverrides = "overrides.toml"\nmodels = ["nnUNetTrainer_1epoch"]\n'
         'folds = [0]\nexternal = {images = "two/images", labels = "two/labels"}\n'
-        f'execution.device = "cpu"\nbaselines.slices = "{str(BASELINE)[:-10]}2d"\n'
+        f'execution.device = "cpu"\nbaselines.slices = "{stem}2d"\n'
+        f'baselines.cascade = "{stem}second"\n'
     )
 
     outcome = run_study("other.toml")
 
     assert outcome.failed == {}
-    for name in ("nnUNetTrainer_1epoch", "slices"):
+    for name in ("nnUNetTrainer_1epoch", "slices", "cascade"):
         assert all(name in set(each.cases["model"]) for each in outcome.results.values())
         psr, ras = (
             np.asarray(nib.as_closest_canonical(nib.load(file)).dataobj)
