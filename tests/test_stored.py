@@ -46,3 +46,20 @@ def test_stored_scores_give_the_means_they_gave(folder):
 def test_a_stored_study_file_opens(folder, workspace):
     with open_study(folder / "study.toml") as study:
         assert (len(study.models), len(study.folds), study.settings.checkpoint) == (10, 5, "best")
+
+
+def test_a_stored_study_with_seeds_and_cohorts_finds_its_folders(workspace):
+    folder = Path(__file__).parent / "stored/study-1"
+    with open_study(folder / "study.toml") as study:
+        repeats = [repeat for model in study.models for repeat in model.repeats]
+        maps = [cohort.predictions(repeats[1].name) for cohort in study.cohorts]
+
+    assert [repeat.folder.name.split("__")[2] for repeat in repeats] == [
+        *("3d_fullres_seed0", "3d_fullres_seed1", "unetr_authors_seed0", "unetr_authors_seed1"),
+        "3d_fullres",
+    ]
+    assert maps == [
+        folder / "study-results" / cohort / "predictions/plain_unet-seed1"
+        for cohort in ("holdout", "hospital_b", "")
+    ]
+    assert study.cohorts[1].label_set == str(folder / "b/labels.txt")

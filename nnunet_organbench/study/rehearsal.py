@@ -55,14 +55,16 @@ def check_external(
             "Give each external case its image and its labels."
         )
     if leaked := known_scans(study, cohort, listed.cases, held_out):
-        fix = "Give a case_list without them." if cohort.converted else "Remove them there."
+        fix = (
+            "Give a case_list without them." if cohort.converted else "Give a folder without them."
+        )
         raise InputError(
             f"{cohort.images} has {count(len(leaked), 'scan')} of the training set: "
             f"{pairs_text(leaked)}. The voxels are the same, so the scores would be too high. {fix}"
         )
     if not predicted:
         _check_images(study, cohort, listed.cases)
-        _score_empty_maps(study, cohort, listed.cases)
+    _score_empty_maps(study, cohort, listed.cases)
     return [*labels]
 
 

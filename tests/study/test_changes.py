@@ -97,6 +97,14 @@ def test_a_corrected_validation_map_is_not_scored_as_the_models(finished):
         remaining_commands("study.toml")
 
 
+def test_labels_are_checked_even_if_their_images_are_predicted(finished):
+    labels = nib.load("held out/labels/new_1.nii.gz")
+    nib.save(nib.Nifti1Image(labels.get_fdata(), 2 * labels.affine), labels.get_filename())
+
+    with pytest.raises(InputError, match="is not on the grid"):
+        remaining_commands("study.toml")
+
+
 def test_a_split_that_was_added_after_planning_is_noticed(finished):
     write_json(Path(f"nnUNet_raw/{DATASET}/splits_final.json"), [{"train": [], "val": []}])
 
