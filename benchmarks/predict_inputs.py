@@ -133,7 +133,9 @@ def write_model(
     steps: int = 0,
 ) -> Path:
     """Write a plain nnU-Net, by default the published one. Each fold takes `steps` on its cases."""
-    write_dataset(root, [*cases] * (1 if len(cases) > 1 else 2), organs)
+    image, labels = cases[0]  # two folds need two different cases
+    spare = [(image.slicer[::-1, 1:], labels.slicer[::-1, 1:])] * (len(cases) == 1)
+    write_dataset(root, [*cases, *spare], organs)
     (root / "overrides.toml").write_text(
         f"folds = 2\nnetworks.plain_unet.base_features = {width}\n"
         f"configurations.3d_fullres = {{spacing = {[*spacing_mm]}, patch_size = {[*patch]}}}\n"

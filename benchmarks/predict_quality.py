@@ -90,7 +90,7 @@ def main() -> None:
             hu = degraded(image.get_fdata(), number // 2 % 4, rng) if number % 2 else image.dataobj
             truths[name := f"case{number}"] = np.asarray(labels.dataobj)
             save(nib.Nifti1Image(np.int16(hu), image.affine), root / f"images/{name}.nii.gz")
-        few = sorted((root / "images").iterdir())[:2]
+        few = sorted((root / "images").iterdir())[:1]
         for folds in ([*range(args.folds)], [0]):
             timed(root / "images", out := root / f"out{len(folds)}", model, folds=folds)
             report(out, truths)

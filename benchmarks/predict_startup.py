@@ -1,4 +1,4 @@
-"""Time `organbench predict` from its start to its first patch, beside `nnUNetv2_predict`.
+"""Time `organbench predict` from its start to its first patch, beside nnU-Net's predictor.
 
 The models have random weights, and the scan is a small synthetic one. The machine is warm: files
 are cached, Numba has compiled, and no self-check is outstanding.
@@ -11,7 +11,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
-from predict_inputs import run, save, write_model
+from predict_inputs import Run, run, save, write_model
 
 from nnunet_organbench.datasets.synthetic import abdomen
 
@@ -30,11 +30,16 @@ threading.Thread(target=wait, daemon=True).start()
 _COMMANDS = {
     "organbench predict": "from nnunet_organbench.cli.main import main\n"
     "main(['predict', *sys.argv[1:]])",
-    "nnUNetv2_predict": "from nnunetv2.inference.predict_from_raw_data import *\n"
+    "nnU-Net, in one process": "from nnunetv2.inference.predict_from_raw_data import *\n"
     "p = nnUNetPredictor(device=torch.device('cpu'))\n"
     "p.initialize_from_trained_model_folder(sys.argv[6], None)\n"
+    "os.makedirs(sys.argv[4], exist_ok=True)\n"
     "p.predict_from_files_sequential(sys.argv[2], sys.argv[4])",
 }
+
+
+def _shown(taken: Run) -> str:
+    return f"{taken.seconds:.2f} s ({taken.cpu_seconds:.2f} s of CPU)"
 
 
 def main() -> None:
@@ -45,7 +50,7 @@ def main() -> None:
     case = abdomen(np.random.default_rng(0), (4, 4, 4), "LAS")
     with tempfile.TemporaryDirectory() as scratch:
         floor = min(run("python", "-c", "import torch") for _ in range(args.repeats))
-        print(f"import torch alone: {floor}")
+        print(f"import torch alone: {_shown(floor)}")
         for width, folds in ((8, 1), (32, 5)):
             root, grid = Path(scratch, str(width)), {"spacing_mm": (3, 3, 3), "patch": (64, 64, 64)}
             with redirect_stdout(io.StringIO()):
@@ -56,7 +61,7 @@ def main() -> None:
                 command = "python", "-c", _UNTIL_A_PATCH + code, *flags, "-device", "cpu"
                 engine = "stock" if number else "fast"
                 best = min(run(*command, ORGANBENCH_ENGINE=engine) for _ in range(args.repeats))
-                print(f"width {width}, {folds} fold(s), {name}: {best}")
+                print(f"width {width}, {folds} fold(s), {name}: {_shown(best)}")
 
 
 if __name__ == "__main__":
