@@ -6,6 +6,7 @@ are cached, Numba has compiled, and no self-check is outstanding.
 
 import argparse
 import io
+import os
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -47,6 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     case = abdomen(np.random.default_rng(0), (4, 4, 4), "LAS")
     with tempfile.TemporaryDirectory() as scratch:
         floor = min(run("python", "-c", "import torch") for _ in range(args.repeats))

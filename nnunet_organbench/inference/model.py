@@ -160,9 +160,11 @@ def _load(member: Member, plans: PlansManager, description: dict[str, Any]) -> T
     if missing := _NEEDED - configuration.configuration.keys():
         raise KeyError(min(missing))
     network = _blank_network(folder, saved[0]["trainer_name"], plans, configuration, description)
+    fitting = _shapes(network.state_dict())
     for file, content in zip(files, saved, strict=True):
         try:
-            network.load_state_dict(content["network_weights"])
+            if _shapes(content["network_weights"]) != fitting:  # the network may still take them
+                network.load_state_dict(content["network_weights"])
         except RuntimeError as error:
             raise InputError(
                 f"{file} does not fit the network that {folder / 'plans.json'} describes. Restore "
@@ -172,6 +174,10 @@ def _load(member: Member, plans: PlansManager, description: dict[str, Any]) -> T
     weights = {name: each["network_weights"] for name, each in zip(names, saved, strict=True)}
     parts = plans, configuration, description, mirror_axes, network, weights
     return TrainedModel(*parts, folder.name, grid, member.orientation)
+
+
+def _shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: getattr(value, "shape", None) for name, value in weights.items()}
 
 
 def not_covered(configuration: ConfigurationManager, dataset_json: dict[str, Any]) -> str | None:

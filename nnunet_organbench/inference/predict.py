@@ -262,7 +262,12 @@ def _described(manifest: Manifest, models: Sequence[TrainedModel]) -> str:
 
 
 def _flagged(rows: Sequence[dict[str, Any]], out: Path) -> str:
-    if not (flagged := [row["case"] for row in rows if row["flag"]]):
-        return f"{out / QUALITY} flags no organ."
-    cases = listing(dict.fromkeys(flagged), 5)
-    return f"{out / QUALITY} flags {count(len(flagged), 'organ')} to look at, in {cases}."
+    flagged = [row["case"] for row in rows if row["flag"]]
+    found = f"{count(len(flagged), 'organ')} to look at, in {listing(dict.fromkeys(flagged), 5)}"
+    line = f"{out / QUALITY} flags {found if flagged else 'no organ'}."
+    is_measured = any(row["voters"] for row in rows)
+    return (
+        line
+        if is_measured
+        else f"{line} Agreement needs several folds or mirroring, so it is empty."
+    )
