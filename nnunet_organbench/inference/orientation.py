@@ -55,8 +55,8 @@ def oriented(
         )
     if not is_needed or given == AS_STORED:
         return replace(model, orientation=None)
-    stored = {orientation_of(image): case for case, image in reversed(images.items())}
-    examples = [f"{case} is {codes}" for codes, case in reversed(stored.items()) if codes]
+    stored = {orientation_of(image): case for case, image in images.items()}
+    examples = [f"{case} is {codes}" for codes, case in stored.items() if codes]
     if codes := given or model.orientation or training_orientation(folder):
         if stored.keys() - {codes, None}:
             say(f"{model.name} takes images stored as {codes}. Other scans are turned to that.")

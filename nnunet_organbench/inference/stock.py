@@ -20,7 +20,8 @@ class _Predictor(nnUNetPredictor):
 
     watches: Sequence[Watch] = ()
     # The number of the fold that runs, and the image's shape without padding.
-    fold, shape = -1, (0, 0, 0)
+    fold = -1
+    shape: Sequence[int] = ()
 
     def predict_sliding_window_return_logits(self, input_image: Tensor) -> Tensor:
         self.fold, self.shape = self.fold + 1, tuple(input_image.shape[1:])

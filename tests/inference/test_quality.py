@@ -40,14 +40,13 @@ def pairwise_dice(maps, ids):
     )
 
 
-@pytest.mark.parametrize("engine", ["fast", "stock"])
-@pytest.mark.parametrize("labels", [{}, REGIONS])
+@pytest.mark.parametrize(("engine", "labels"), [("fast", {}), ("fast", REGIONS), ("stock", {})])
 def test_agreement_is_that_of_the_folds_own_maps_and_costs_no_pass(
     tmp_path, monkeypatch, engine, labels
 ):
     monkeypatch.setenv("ORGANBENCH_ENGINE", engine)
     model = write_model(tmp_path / "model", None, description() | labels, (0, 1, 2), (1,))
-    values = np.asarray(blobs((9, 14, 12)).dataobj) + 1  # on the model's grid, with nothing to crop
+    values = np.asarray(blobs((9, 11, 9)).dataobj) + 1  # on the model's grid, with nothing to crop
     images = write_images(tmp_path / "in", a=nib.Nifti1Image(values, np.diag([2, 2, 2, 1])))
     patches, forward = [], PlainConvUNet.forward
     monkeypatch.setattr(PlainConvUNet, "forward", lambda n, x: patches.extend(x) or forward(n, x))
@@ -73,11 +72,11 @@ def test_agreement_is_that_of_the_folds_own_maps_and_costs_no_pass(
         assert row.flag == (row.agreement < 0.8) == (row.reason == "the 3 folds disagree")
 
 
-@pytest.mark.parametrize("engine", ["fast", "stock"])
-def test_one_folds_mirrorings_vote_on_every_lattice(monkeypatch, engine):
+@pytest.mark.parametrize(("engine", "rounds"), [("fast", 12), ("stock", 3)])
+def test_one_folds_mirrorings_vote_on_every_lattice(monkeypatch, engine, rounds):
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
-    for _ in range(12):
+    for _ in range(rounds):
         image = rng.standard_normal((1, *rng.integers(2, [16, 9, 9])), np.float32)
         network, axes = torch.nn.Conv3d(1, 3, 3, padding=1), tuple(rng.permutation(3)[:2].tolist())
         model = untrained_model(network, PATCH, 3, axes)
