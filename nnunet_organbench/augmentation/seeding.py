@@ -4,7 +4,6 @@ So a run does not depend on how many workers read ahead, or on where it was inte
 """
 
 import random
-import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +12,6 @@ import torch
 from batchgenerators.dataloading.single_threaded_augmenter import SingleThreadedAugmenter
 from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
 from torch.utils.data import DataLoader, Dataset
-
-from nnunet_organbench.processes import STOP_SIGNALS
 
 Key = tuple[int, ...]
 
@@ -46,7 +43,6 @@ class SeededLoader:
             sampler=keys,
             num_workers=workers,
             pin_memory=device.type == "cuda",
-            worker_init_fn=_restore_signals,
         )
         self._batches: Iterator[Any] = iter(loader)
 
@@ -59,8 +55,9 @@ class SeededLoader:
         return batch
 
     def _finish(self) -> None:
-        """End the workers, which torch does once their iterator is dropped."""
-        self._batches = iter(())
+        """End the workers now. torch would wait until no traceback holds their iterator."""
+        if hasattr(self._batches, "_shutdown_workers"):
+            self._batches._shutdown_workers()
 
 
 class _Batches(Dataset):
@@ -70,10 +67,3 @@ class _Batches(Dataset):
     def __getitem__(self, key: Key) -> tuple[Key, dict[str, Any]]:
         reseed(key)
         return key, next(self._stock)
-
-
-def _restore_signals(_: int) -> None:
-    """torch lets a worker die of SIGTERM, but it must live on to feed the last step."""
-    for number in STOP_SIGNALS:
-        if callable(handler := signal.getsignal(number)):
-            signal.signal(number, handler)

@@ -129,7 +129,10 @@ def read_raw_dataset(name: str) -> RawDataset:
 
 
 def check_cases(raw: RawDataset, *, workers: int) -> None:
-    """Raise `InputError` for every case that is damaged, off its grid or has an unknown label."""
+    """Raise `InputError` for every case that is off its grid, or has a faulty label map.
+
+    A damaged image is found earlier, when `raw_scans` reads it.
+    """
     from nnunetv2.utilities.label_handling.label_handling import LabelManager  # imports torch
 
     path = raw.folder / "dataset.json"
@@ -148,8 +151,6 @@ def check_cases(raw: RawDataset, *, workers: int) -> None:
         first, *others = map(open_volume, case.files)
         for other in others:
             other.turn_to(first)
-        for image in case.images:
-            open_volume(image).verify()
         if (highest := np.max(read_label_map(case.label).labels)) not in known:
             raise InputError(
                 f"{case.label} holds the id {highest}, which dataset.json lacks. Fix one of them."

@@ -87,7 +87,7 @@ def end_workers(*loaders: Any) -> None:
 
 @contextmanager
 def _forking() -> Iterator[None]:
-    """Fork workers in a rank too, as in a lone trainer, so they inherit its signal handlers."""
+    """Fork workers in a rank too, as in a lone trainer, so that they outlive a stop signal."""
     before = multiprocessing.get_start_method(allow_none=True)
     if rank_count() > 1:
         multiprocessing.set_start_method("fork", force=True)

@@ -24,7 +24,7 @@ class StopRequest:
 def deferring_signals(request: StopRequest) -> Iterator[None]:
     """Note the stop signals in `request` instead of dying of them.
 
-    Workers forked meanwhile inherit this, and so live on to feed the last step when a cluster
+    Workers forked meanwhile block these, and so live on to feed the last step when a cluster
     signals every process at once. They end themselves if the trainer is killed outright.
     With -num_gpus, the death of the launching process reaches each rank as SIGINT.
     """
@@ -46,6 +46,8 @@ def deferring_signals(request: StopRequest) -> Iterator[None]:
 
 def _tie_worker_to_trainer() -> None:
     if _training_process is not None:
+        # Handlers would not do: the workers of batchgenerators and of torch put back their own.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         when_orphaned(os.getppid(), lambda: os._exit(1))
 
 

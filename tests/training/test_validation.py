@@ -165,6 +165,7 @@ def validate_rank(rank, root):
 
 
 def test_two_ranks_share_the_cases_that_are_left(planned, monkeypatch):
+    monkeypatch.setenv("ORGANBENCH_ENGINE", "stock")  # With OpenMP, Numba refuses to run in a fork.
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     trainer, folder = untrained(fold="all")
     trainer.perform_actual_validation()

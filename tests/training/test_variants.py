@@ -1,5 +1,7 @@
 """Variants and seeds, trained as `nnUNetv2_train` trains them."""
 
+import multiprocessing
+import os
 import signal
 from pathlib import Path
 
@@ -91,6 +93,7 @@ def test_a_seed_gives_the_same_weights_with_any_workers_and_after_a_stop(
     planned, monkeypatch, path
 ):
     monkeypatch.setenv(DATA, path)
+    earlier = {*multiprocessing.active_children()}
     replan(planned, seeds=[0, 1], variants={"mine": ADAMW}, iterations_per_epoch=3)
     first = checkpoint(train("mine_seed0"))
     other = checkpoint(train("mine_seed1"))
@@ -100,7 +103,11 @@ def test_a_seed_gives_the_same_weights_with_any_workers_and_after_a_stop(
 
     def step_then_stop(trainer, batch, step=steps.train_step):
         if trainer is stopped and trainer.current_epoch == 1:
-            signal.raise_signal(signal.SIGTERM)
+            for process in {
+                *multiprocessing.active_children(),
+                multiprocessing.current_process(),
+            } - earlier:
+                os.kill(process.pid, signal.SIGTERM)
         return step(trainer, batch)
 
     monkeypatch.setattr(steps, "train_step", step_then_stop)
@@ -111,6 +118,7 @@ def test_a_seed_gives_the_same_weights_with_any_workers_and_after_a_stop(
     assert same_weights(first, checkpoint(fold))
     assert not same_weights(first, other)
     assert read_run(fold).seed == 0
+    assert {*multiprocessing.active_children()} <= earlier
 
 
 def test_the_warm_up_is_that_of_nnunets_own_trainers():
