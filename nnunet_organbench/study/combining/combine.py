@@ -1,6 +1,5 @@
 """`organbench combine`: the step that chooses a combination and makes its label maps."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ from nnunet_organbench.study.combining.choosing import (
 )
 from nnunet_organbench.study.combining.filters import Groups, ids_of, save_filtered
 from nnunet_organbench.study.combining.rows import FILTERED, Run, combinations
-from nnunet_organbench.study.combining.steps import combination_step, map_folders
+from nnunet_organbench.study.combining.steps import combination_step, map_folders, relative
 from nnunet_organbench.study.study import Study, open_study
 from nnunet_organbench.wording import listing
 
@@ -50,11 +49,9 @@ def combine(study_file: str | Path, name: str) -> None:
 
 
 def _write_manifest(run: Run, manifest: Manifest) -> None:
-    """Name the members from the run's folder, so that a project can move as a whole."""
-    run.folder.mkdir(parents=True, exist_ok=True)
     content = manifest.as_json()
     for member in content["members"]:
-        member["folder"] = os.path.relpath(Path(member["folder"]).resolve(), run.folder.resolve())
+        member["folder"] = relative(Path(member["folder"]), run)
     Written(run.folder, "Choose another output folder").write_json(MANIFEST, content)
 
 

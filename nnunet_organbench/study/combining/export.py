@@ -16,7 +16,7 @@ from nnunet_organbench.planning.overrides import PLANS_KEY
 from nnunet_organbench.study.combining.card import CARD, model_card
 from nnunet_organbench.study.combining.choosing import manifest_of
 from nnunet_organbench.study.combining.filters import ids_of
-from nnunet_organbench.study.combining.rows import Combination, Run, combinations
+from nnunet_organbench.study.combining.rows import FILTERED, Combination, Run, combinations
 from nnunet_organbench.study.combining.steps import combination_step
 from nnunet_organbench.study.models import Model, Repeat
 from nnunet_organbench.study.schedule import finished
@@ -61,8 +61,17 @@ def _find(study: Study, name: str) -> tuple[Model | Combination, Repeat | Run]:
     if not (found := known.get(name) or labelled.get(name)):
         raise InputError(f"{study.file}: {unknown_choice('model', name, known)}")
     row, run = found
-    is_model = isinstance(row, Model)
-    if not (run in finished(study, row) if is_model else combination_step(study, row).is_done()):
+    base = row.sources[0] if isinstance(row, Combination) and row.rule == FILTERED else row
+    if isinstance(base, Model) and base.needs_stock_predictor:
+        raise InputError(
+            f"{base.name} is a 2-D model or a cascade, which organbench predict does not cover. "
+            "Export it with nnUNetv2_export_model_to_zip."
+        )
+    if isinstance(row, Model):
+        is_done = run in finished(study, row)
+    else:
+        is_done = combination_step(study, row).is_done()
+    if not is_done:
         command = shlex.join(["organbench", "run", str(study.file)])
         raise InputError(f"{run.name} has not finished. Run: {command}")
     for member in manifest_of(study, run).members:
@@ -96,8 +105,14 @@ def _write_zip(path: Path, study: Study, manifest: Manifest, card: str) -> None:
 
 
 def _places(members: Sequence[Member]) -> list[str]:
-    """Keep the folders' names, which nnU-Net finds a model by, unless two are the same."""
-    names = [member.path.resolve().name for member in members]
+    """Name the folders as nnU-Net does, which finds a model by that. Baselines get renamed."""
+    from nnunet_organbench.inference.model import read_checkpoint
+
+    names = []
+    for member in members:
+        saved = read_checkpoint(member.path / f"fold_{member.fold_names()[0]}" / member.checkpoint)
+        plans = read_json(member.path / "plans.json")["plans_name"]
+        names.append(f"{saved['trainer_name']}__{plans}__{saved['init_args']['configuration']}")
     return names if len({*names}) == len(names) else [f"{i}/{n}" for i, n in enumerate(names)]
 
 

@@ -1,5 +1,6 @@
 """The step of a combination, and how to tell that its label maps still hold."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from nnunet_organbench.files import digest, json_bytes
 from nnunet_organbench.inference.manifest import MANIFEST
 from nnunet_organbench.io.checksums import Checksums
 from nnunet_organbench.io.readers.formats import volume_name
-from nnunet_organbench.io.written import Written
+from nnunet_organbench.io.written import Owner, Written
 from nnunet_organbench.study.combining.choosing import validation_folder
 from nnunet_organbench.study.combining.rows import FILTERED, Combination, Run
 from nnunet_organbench.study.models import Model, Repeat
@@ -32,6 +33,9 @@ class Combining(Step):
 
     def is_done(self) -> bool:
         if not (self.file("done").is_file() and all(step.is_done() for step in self.sources)):
+            return False
+        manifests = (path for path in self.outputs if path.name == MANIFEST)
+        if any(Written(path.parent).owner(MANIFEST) is not Owner.WE for path in manifests):
             return False
         return super().is_done() and not any(
             volume_name(Path(name)) for folder in self.made for name in Written(folder).deleted()
@@ -76,6 +80,7 @@ def combination_step(study: Study, row: Combination) -> Combining:
         gpus=int(predicts and study.settings.execution.device == "cuda"),
         settings={
             "sources": [run.name for source in row.sources for run in source.repeats],
+            "folders": [relative(folder, run) for run in row.repeats for folder in _models(run)],
             "checkpoint": study.settings.checkpoint,
         },
         outputs=(*made, *(run.folder / MANIFEST for run in row.repeats)),
@@ -90,6 +95,17 @@ def map_folders(study: Study, run: Repeat | Run) -> list[Path]:
     """List the folders of a run's label maps: each fold's, and then each test cohort's."""
     validations = [validation_folder(run, fold) for fold in study.folds]
     return validations + [cohort.predictions(run.name) for cohort in study.cohorts]
+
+
+def relative(folder: Path, run: Run) -> str:
+    """Name a model's folder from a run's, so that a project can move as a whole."""
+    return os.path.relpath(folder.resolve(), run.folder.resolve())
+
+
+def _models(run: Repeat | Run) -> list[Path]:
+    if isinstance(run, Repeat):
+        return [run.folder]
+    return [folder for source in run.sources for folder in _models(source)]
 
 
 def _steps_of(study: Study, source: Model | Combination) -> list[Step]:

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnunet_organbench.io.grids import Grid
+from nnunet_organbench.report.wanted import FEW_MODELS, MAX_ORGANS
 from nnunet_organbench.study.combining.rows import FILTERED, Combination, combinations
 from nnunet_organbench.study.combining.settings import TOP3
 from nnunet_organbench.study.estimating.pace import Pace
 from nnunet_organbench.study.estimating.sample import Sample
+from nnunet_organbench.study.models import Model
 from nnunet_organbench.study.steps import Conversion, Step, Training
 from nnunet_organbench.study.study import Study
 
-# Measured on the demo: drawing one cohort's figures, and their size with the page's.
-_REPORT_S, _REPORT_BYTES = 4.0, 1.0e6
+# Measured on the demo: one cohort's charts, and one model's part of one picture of a scan.
+_REPORT_S, _CHART_BYTES, _PICTURE_BYTES = 3.0, 1.5e6, 0.4e6
 # Each label map has a record, a checksum, cached scores and rows in the tables.
 _RECORD_BYTES = 4e3
 _LOG_BYTES_AN_EPOCH = 1e3
@@ -64,10 +66,14 @@ class Costs:
 
     def of_report(self) -> Cost:
         """Return what scoring and the report take."""
-        runs = sum(len(row.repeats) for row in (*self.study.models, *combinations(self.study)))
+        rows: list[Model | Combination] = [*self.study.models, *combinations(self.study)]
+        runs = sum(len(row.repeats) for row in rows)
         cohorts = 1 + len(self.study.cohorts)
         scoring_s = runs * self._maps([*self.cases]).seconds / 2
-        return Cost(self._start_s + cohorts * _REPORT_S + scoring_s, cohorts * _REPORT_BYTES)
+        pictures = 1 + 2 * min(self.sample.organs, MAX_ORGANS)
+        shown = len(rows) if len(rows) <= FEW_MODELS else 2
+        size = cohorts * (_CHART_BYTES + pictures * shown * _PICTURE_BYTES)
+        return Cost(self._start_s + cohorts * _REPORT_S + scoring_s, size)
 
     def _training(self, step: Training) -> Cost:
         pace, cases = self.paces[str(step.model)], fold_name(step.fold)

@@ -5,10 +5,10 @@ Run as `python -m nnunet_organbench.study.estimating.rehearsal PARENT_PID FILE`.
 pickled task, and then its pace.
 """
 
+import math
 import os
 import pickle
 import re
-import resource
 import subprocess
 import sys
 import time
@@ -92,15 +92,21 @@ def _train(task: Task) -> tuple[Pace, Path]:
         trainer.on_train_end()
     finally:
         end_workers(trainer.dataloader_train, trainer.dataloader_val)
-    in_ram = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     pace = Pace(
         epochs=epochs,
         epoch_s=counts[0] * step_s + counts[1] * validation_s + rest_s,
         training_s=time.perf_counter() - started - 2 * (step_s + validation_s + rest_s),
-        memory=torch.cuda.max_memory_allocated() if device.type == "cuda" else in_ram,
+        memory=torch.cuda.max_memory_allocated() if device.type == "cuda" else _peak_ram(),
         fold_bytes=folder_bytes(Path(trainer.output_folder)),
     )
     return pace, Path(trainer.output_folder_base)
+
+
+def _peak_ram() -> float:
+    """Only Linux says this of one program. `getrusage` would count the one that started it too."""
+    status = Path("/proc/self/status")
+    peak = status.is_file() and re.search(r"VmHWM:\s*(\d+) kB", status.read_text())
+    return int(peak[1]) * 1024 if peak else math.nan
 
 
 def _self_check(trainer: Any) -> float:

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from nnunet_organbench.datasets.amos import amos_description, find_cases
 from nnunet_organbench.files import read_json, write_json
+from nnunet_organbench.inference.manifest import organs_of
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.io.nnunet import SPLITS
 from nnunet_organbench.io.readers.formats import open_volume
@@ -40,7 +40,7 @@ class Sample:
         image_bytes, map_bytes: The mean size of a case's images, and of its label map.
     """
 
-    plans: dict[str, Any]
+    organs: int
     grids: Mapping[str, Grid]
     planning_s: float
     planning_bytes: float
@@ -140,7 +140,8 @@ def _prepare(
             size += scale * folder_bytes(folder / data)
     images = (sum(file.stat().st_size for file in case.images) for case in raw.cases.values())
     case_s = statistics.fmean(times) / len(few.cases)
-    return Sample(plans, grids, seconds, size, case_s, statistics.fmean(images), map_bytes)
+    organs = len(organs_of(raw.description))
+    return Sample(organs, grids, seconds, size, case_s, statistics.fmean(images), map_bytes)
 
 
 def _volume(grids: Iterable[Grid]) -> float:
