@@ -49,7 +49,7 @@ def load(path):
     ("arguments", "message"),
     [
         (("nnUNetTrainerSwinUNETR", "3d_fullres"), "Train it on 3d_fullres_iso"),
-        (("nnUNetTrainerPlainUNet", "2d"), "no configuration '2d'"),
+        (("nnUNetTrainerPlainUNet", "2d"), "unknown configuration '2d'"),
         (("nnUNetTrainerPlainUNet", "3d_fullres", 2), "no fold 2"),
     ],
 )
@@ -62,7 +62,7 @@ def test_a_wrong_request_gives_one_line_and_leaves_nothing(planned, refusal, arg
     ("change", "message"),
     [
         (lambda p: p["configurations"]["3d_fullres_iso"].update(patch_size=[48] * 3), "nearest"),
-        (lambda p: p.pop("organbench"), "Run: organbench plan"),
+        (lambda p: p.pop("organbench"), "run: organbench plan"),
         (lambda p: p["organbench"].update(format=99), "newer"),
     ],
 )

@@ -1,10 +1,12 @@
 """The scans of a cohort with DICOM in it, and which scan a file of another format belongs to."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count as numbers
+from itertools import filterfalse
 from pathlib import Path
 
 from nnunet_organbench.errors import InputError
@@ -14,13 +16,14 @@ from nnunet_organbench.io.dicom.patients import Patient
 from nnunet_organbench.io.dicom.series import Series
 from nnunet_organbench.io.dicom.set_headers import RTSTRUCT, SetHeader
 from nnunet_organbench.io.dicom.sniffing import holds_dicom, levels
-from nnunet_organbench.io.file_names import Words, role_of, runs_of_words, words
+from nnunet_organbench.io.file_names import Role, Words, owner, role_of, runs_of_words, words
 from nnunet_organbench.io.grids import Grid
-from nnunet_organbench.io.privacy import Key
 from nnunet_organbench.io.readers.formats import Image, volume_name
 from nnunet_organbench.io.readers.volume import Volume
 from nnunet_organbench.io.structures import case_grid, open_segmentation
 from nnunet_organbench.wording import count, listing
+
+_BY_PATH = "the name of a DICOM file or folder"
 
 
 @dataclass
@@ -59,21 +62,18 @@ class Scan:
         return refuse
 
 
-def scan_paths(paths: Iterable[Path], images: Path | None, key: Key) -> Found:
-    """Find the DICOM files, and hide every path from now on.
-
-    Sources often export a copy of the images. Those of `images` count, or else the first.
-    """
-    roots = [*paths]
-    key.cover(*(Path(each.anchor) for each in [*roots, *filter(None, [images])]))
-    if images and holds_dicom(images):
-        roots.insert(0, images if images.is_dir() else images.parent)
+def scan_paths(paths: Iterable[Path], images: Path | None) -> Found:
+    """Find the DICOM files. Of copies of a series, that in `images` counts, or else the first."""
+    given = [images if images.is_dir() else images.parent] if images and holds_dicom(images) else []
+    roots = [*given, *paths]
     found, places = find_dicom(*roots), {root: n for n, root in reversed([*enumerate(roots)])}
     for series in found.series.values():
         first = series.found[0]
         above = (first if isinstance(first, Path) else first.path).parents
         if root := min(filter(places.__contains__, above), key=places.__getitem__, default=None):
             series.keep_below(root)
+        if root in given:
+            found.preferred.add(series.uid)
     return found
 
 
@@ -91,11 +91,12 @@ class Matcher:
                 self._names["the patient's id"][words(patient.id)].add(case)
             places = [each.path.with_suffix("") for each in scan.sets]
             places += [scan.series.place] if scan.series else []
-            for part in (p for place in places for p in _parts_below(place, roots)):
-                self._names["the name of a DICOM file or folder"][words(part)].add(case)
+            parts = (part for place in places for part in _parts_below(place, roots))
+            for part in (part for part in parts if {*owner(part)} - {*Role.IMAGE.value}):
+                self._names[_BY_PATH][words(part)].add(case)
                 owners[words(part)].add(scan.patients[0].id)
-        for name in (name for name, ids in owners.items() if len(ids) > 1):  # such as CT
-            del self._names["the name of a DICOM file or folder"][name]
+        for common in (part for part, ids in owners.items() if len(ids) > 1):  # such as RS
+            del self._names[_BY_PATH][common]
 
     def match(self, name: str, files: Sequence[Path]) -> tuple[str | None, str]:
         """Return the case of these files, which go by `name`, and what it was found by."""
@@ -111,12 +112,11 @@ class Matcher:
             )
         return next(iter(cases), None), way
 
-    def images(self, folder: Path | None) -> dict[str, Path]:
+    def images(self, folder: Path) -> dict[str, Path]:
         """Return the images of other formats in a folder, by case."""
-        files = [] if not folder or holds_dicom(folder) else [f for e in levels(folder) for f in e]
         images: dict[str, Path] = {}
-        for file in files:
-            if folder and (stem := volume_name(file)) and not role_of(stem).is_labels:
+        for file in (file for level in levels(folder) for file in level):
+            if (stem := volume_name(file)) and not role_of(stem).is_labels:
                 name = "/".join([*file.parent.parts[len(folder.parts) :], stem])
                 only = [*self._scans] if folder.is_file() and len(self._scans) == 1 else [None]
                 if case := only[0] or self.match(name, [file])[0]:
@@ -125,7 +125,8 @@ class Matcher:
 
     def _on_grid(self, files: Sequence[Path]) -> set[str]:
         fitting = set()
-        if self._by_size and (grid := case_grid([*map(open_segmentation, files[:1])])):
+        first = filter(volume_name, files[:1] if self._by_size else ())
+        if grid := case_grid([*map(open_segmentation, first)]):
             for case, other in self._by_size.get(grid.size, ()):
                 with suppress(InputError):
                     grid.turn_to(other)
@@ -134,7 +135,7 @@ class Matcher:
 
     @cached_property
     def _by_size(self) -> dict[int, list[tuple[str, Grid]]]:
-        grids = defaultdict(list)
+        grids: dict[int, list[tuple[str, Grid]]] = defaultdict(list)
         for case, scan in self._scans.items():
             with suppress(InputError):  # said if the case is scored
                 if scan.series:
@@ -150,7 +151,7 @@ def renamed(side: CaseList, names: Mapping[str, str]) -> CaseList:
         expected=side.expected and frozenset(names.get(case, case) for case in side.expected),
         folds={names.get(case, case): fold for case, fold in side.folds.items()},
         # That note has the files' own names.
-        notes=tuple(note for note in side.notes if " is taken for the case " not in note),
+        notes=tuple(note for note in side.notes if not (names and "taken for the case" in note)),
     )
 
 
@@ -175,6 +176,34 @@ def with_remarks(side: CaseList, scans: Mapping[str, Scan], *, is_reference: boo
     )
     findings = (*side.findings, *[finding] * bool(stale))
     return replace(side, notes=(*side.notes, *found), findings=findings)
+
+
+def model_names(
+    models: Mapping[str, CaseList], named: Collection[str], scans: Mapping[str, Scan]
+) -> dict[str, str]:
+    """Keep the names that the user chose, and those of folders that hold several patients."""
+    spare = filterfalse(models.__contains__, map("model_{}".format, numbers(1)))
+    names = {}
+    for name, side in models.items():
+        patients = [p for case in side.cases if case in scans for p in scans[case].patients[:1]]
+        is_safe = len({each.id or each.name for each in patients}) > 1
+        is_safe = is_safe and all(each.hide(name) == name for each in patients)
+        names[name] = name if name in named or is_safe else next(spare)
+    return names
+
+
+def about_the_run(truth: CaseList, found: Found, names: Mapping[str, str]) -> CaseList:
+    """Add to the reference what holds for no one source: damaged files, and renamed models."""
+    unnamed = [new for old, new in names.items() if new != old]
+    note = (
+        f"the name of a model's path may identify a patient, so {listing(unnamed)} "
+        f"{'stand' if unnamed[1:] else 'stands'} in for it. Write NAME=PATH to name a model."
+    )
+    return replace(
+        truth,
+        notes=(*truth.notes, *[note] * bool(unnamed)),
+        findings=(*truth.findings, *(f"The search for DICOM files {n}" for n in found.notes)),
+    )
 
 
 def _parts_below(path: Path, roots: Sequence[Path]) -> tuple[str, ...]:
