@@ -63,6 +63,7 @@ def shrink_stock_nnunet(monkeypatch):
 
 def stock_command(monkeypatch, words):
     monkeypatch.setattr(sys, "argv", words)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     entry_points(group="console_scripts")[words[0]].load()()
 
 

@@ -27,13 +27,13 @@ OUT = Path("study-results")
 
 
 def follow_the_page(root, monkeypatch, *, own_processes):
-    """The cases are coarser and fewer than the page's, and our epochs have two steps."""
+    """The cases are coarser and fewer than the page's, and an epoch has two steps."""
     monkeypatch.chdir(root)
     project = root / "project"
     use_workspace(project, monkeypatch)
+    studies.shrink_stock_nnunet(monkeypatch)
     if not own_processes:
         studies.run_steps_here(monkeypatch)
-        studies.shrink_stock_nnunet(monkeypatch)
     write_training_set(project / "nnUNet_raw" / NAME, 12, spacing_mm=(20.0, 12.0, 24.0))
     overrides, study = manual.blocks(PAGE, "toml")
     coarse = "[8, 8, 16]\nspacing = [24.0, 24.0, 24.0]"
@@ -47,7 +47,7 @@ def follow_the_page(root, monkeypatch, *, own_processes):
             names = [f"held_out_{number:03d}" for number in range(5)]
             folders = Path("held-out/images"), Path("held-out/labels")
             write_cases(*folders, names, spacing_mm=(16.0, 16.0, 16.0), orientation="PSR", seed=1)
-        elif line.startswith("nnUNet") and not own_processes:
+        elif line.startswith("nnUNet"):
             studies.stock_command(monkeypatch, line.split())
         elif not line.startswith("export"):
             if line.startswith("organbench run") and before is None:
