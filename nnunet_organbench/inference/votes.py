@@ -111,8 +111,8 @@ class Votes:
         if not (slices := end - ballot.first):
             return
         final = ballot.sums[:slices]
-        if self._labels.has_regions:
-            labels = self._labels.convert_logits_to_segmentation(final.movedim(-1, 0))
+        if self._labels.has_regions:  # near corners the sums are too small for a sigmoid
+            labels = self._labels.convert_logits_to_segmentation(final.sign().movedim(-1, 0))
         else:
             labels = final.max(-1).indices
         ballot.labels.append(labels.short())

@@ -63,10 +63,11 @@ def test_agreement_is_that_of_the_folds_own_maps_and_costs_no_pass(
     own = [labels_with(str(fold), folds=fold, quality=False) for fold in range(3)]
     table = pd.read_csv(tmp_path / "out/quality.csv", dtype={"label": str})
     assert (len(table), *{*table.voters}) == (3, "3 folds")
+    rounding = 1e-4 if engine == "fast" else 5e-3  # nnU-Net adds up its own maps in float16
     for row in table.itertuples():
         ids = [*map(int, row.label.split())]
         mask = np.isin(plain, ids)
-        assert row.agreement == pytest.approx(pairwise_dice(own, ids), abs=2e-3)
+        assert row.agreement == pytest.approx(pairwise_dice(own, ids), abs=rounding)
         assert row.volume_ml == pytest.approx(mask.sum() * 0.008)
         assert row.components == ndimage.label(mask, np.ones((3, 3, 3)))[1]
         assert row.flag == (row.agreement < 0.8) == (row.reason == "the 3 folds disagree")
