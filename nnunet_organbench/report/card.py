@@ -91,6 +91,6 @@ def _weak_organs(cohorts: Mapping[str, Results], organs: Collection[str]) -> Ite
     for name, results in cohorts.items():
         rates = {organ: _failure_rate(results, organ) for organ in organs}
         if weak := [organ for organ, rate in rates.items() if rate and rate > WEAK_SHARE]:
-            yield f"In {name}, it failed in over {WEAK_SHARE:.0%} of cases for {listing(weak)}."
+            yield f"It failed in over {WEAK_SHARE:.0%} of the {name} cases for {listing(weak)}."
         if untested := [organ for organ, rate in rates.items() if rate is None]:
-            yield f"In {name}, no reference has {listing(untested)}."
+            yield f"None of the {name} cases has a reference for {listing(untested)}."

@@ -97,7 +97,7 @@ def test_what_was_chosen_gets_a_verdict_only_on_the_other_cohort(root):
     assert {*study_status(root / "study.toml")["state"]} == {"done"}
 
 
-@pytest.mark.parametrize("name", ["best_per_organ", "plain_unet+filtered"])
+@pytest.mark.parametrize("name", ["best_per_organ", "plain_unet+resenc_m+filtered"])
 def test_an_exported_zip_gives_the_studys_maps_with_no_nnunet_variable(root, name, monkeypatch):
     exporting, predicting = manual.commands("docs/handover.md", "organbench")
     manual.run(exporting, {"study.toml": root / "study.toml", "best_per_organ": name})

@@ -73,7 +73,7 @@ def annotate(study: Study, cohort: Cohort | None, scores: Scores) -> Scores:
 def describe(study: Study, row: Combination) -> str:
     """Say what a finished combination is made of."""
     if row.rule == FILTERED:
-        return f"{row.label}: {' '.join(_filters(row))} This was chosen on cross-validation."
+        return f"{row.label} {'; '.join(_filters(row))}. This was chosen on cross-validation."
     labels = {run.folder.resolve(): m.label for m in study.models for run in m.repeats}
     members = {labels[m.path.resolve()]: m for m in read_manifest(row.repeats[0].folder).members}
     if row.rule == BEST_PER_ORGAN:
@@ -90,9 +90,9 @@ def _filters(row: Combination) -> Iterator[str]:
     for run in row.repeats:
         steps = read_manifest(run.folder).keep_largest
         parts = [step[0] if len(step) == 1 else "all organs together" for step in steps]
-        kept = f"only the largest component is kept of {listing(parts, _ALL)}."
-        seed = f"With seed {run.seed}, " if len(row.repeats) > 1 else ""
-        yield seed + (kept if steps else "nothing is filtered.")
+        kept = f"keeps only the largest component of {'each of ' * (len(parts) > 1)}"
+        seed = f" with seed {run.seed}" * (len(row.repeats) > 1)
+        yield (kept + listing(parts, _ALL) if steps else "filters nothing") + seed
 
 
 def _changes_nothing(row: Combination) -> bool:

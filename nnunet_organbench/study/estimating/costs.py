@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnunet_organbench.io.grids import Grid
-from nnunet_organbench.report.wanted import FEW_MODELS, MAX_ORGANS
+from nnunet_organbench.report.wanted import MAX_ORGANS
 from nnunet_organbench.study.combining.rows import FILTERED, Combination, combinations
 from nnunet_organbench.study.combining.settings import TOP3
 from nnunet_organbench.study.estimating.pace import Pace
@@ -16,8 +16,8 @@ from nnunet_organbench.study.models import Model
 from nnunet_organbench.study.steps import Conversion, Step, Training
 from nnunet_organbench.study.study import Study
 
-# Measured on the demo: one cohort's charts, and one model's part of one picture of a scan.
-_REPORT_S, _CHART_BYTES, _PICTURE_BYTES = 3.0, 1.5e6, 0.4e6
+# Measured on the demo: one cohort's charts, and one picture of a scan, in the page and as files.
+_REPORT_S, _CHART_BYTES, _PICTURE_BYTES = 3.0, 1.5e6, 0.8e6
 # Each label map has a record, a checksum, cached scores and rows in the tables.
 _RECORD_BYTES = 4e3
 _LOG_BYTES_AN_EPOCH = 1e3
@@ -71,8 +71,7 @@ class Costs:
         cohorts = 1 + len(self.study.cohorts)
         scoring_s = runs * self._maps([*self.cases]).seconds / 2
         pictures = 1 + 2 * min(self.sample.organs, MAX_ORGANS)
-        shown = len(rows) if len(rows) <= FEW_MODELS else 2
-        size = cohorts * (_CHART_BYTES + pictures * shown * _PICTURE_BYTES)
+        size = cohorts * (_CHART_BYTES + pictures * _PICTURE_BYTES)
         return Cost(self._start_s + cohorts * _REPORT_S + scoring_s, size)
 
     def _training(self, step: Training) -> Cost:
