@@ -4,6 +4,7 @@ Run on a quiet machine, from the repository's root: python -m benchmarks.study_e
 """
 
 import argparse
+import re
 import resource
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from nnunet_organbench.study.estimating.sample import folder_bytes
 def main() -> None:
     """Run the benchmark."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--iterations", type=int, default=40, help="in each of 3 epochs")
+    parser.add_argument("--iterations", type=int, default=30, help="in each of 3 epochs")
     parser.add_argument("--at-once", type=int, default=2, help="runs at a time")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -29,7 +30,8 @@ def main() -> None:
         overrides = Path(bundled_folder("plans"), "demo.toml").read_text()
         recipe = overrides.replace("epoch = 100", f"epoch = {args.iterations}")
         (folder / "short.toml").write_text(recipe)
-        text = study.read_text().replace('"demo"', '"short.toml"').replace('"attention_unet", ', "")
+        text = study.read_text().replace('"demo"', '"short.toml"')
+        text = re.sub(r"models = .*", 'models = ["plain_unet", "segresnet"]', text)
         study.write_text(text.replace("runs_at_once = 2", f"runs_at_once = {args.at_once}"))
         before, started = folder_bytes(folder), time.perf_counter()
 

@@ -87,8 +87,15 @@ def _predict(
         origin = origin_of(read_manifest(run.folder), written.checksums, folds)
         Predictions(written, description["file_ending"], origin, images).discard_stale()
     device = study.settings.execution.device
-    options = {"device": device, "input_checks": checks, "continue_prediction": True}
-    predict(images, out, run.folder, folds=folds, **options)
+    predict(
+        images,
+        out,
+        run.folder,
+        folds=folds,
+        device=device,
+        input_checks=checks,
+        continue_prediction=True,
+    )
 
 
 def _filter(study: Study, run: Run) -> None:

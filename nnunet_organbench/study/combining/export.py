@@ -16,7 +16,7 @@ from nnunet_organbench.planning.overrides import PLANS_KEY
 from nnunet_organbench.study.combining.card import CARD, model_card
 from nnunet_organbench.study.combining.choosing import manifest_of
 from nnunet_organbench.study.combining.filters import ids_of
-from nnunet_organbench.study.combining.rows import FILTERED, Combination, Run, combinations
+from nnunet_organbench.study.combining.rows import FILTERED, Combination, Run, all_rows
 from nnunet_organbench.study.combining.steps import combination_step
 from nnunet_organbench.study.models import Model, Repeat
 from nnunet_organbench.study.schedule import finished
@@ -54,7 +54,7 @@ def export(study_file: str | Path, model: str, out: str | Path) -> Path:
 
 
 def _find(study: Study, name: str) -> tuple[Model | Combination, Repeat | Run]:
-    rows: list[Model | Combination] = [*study.models, *combinations(study)]
+    rows = all_rows(study)
     known = {row.name: (row, row.repeats[0]) for row in rows}
     known |= {run.name: (row, run) for row in rows for run in row.repeats}
     labelled = {row.label: known[row.name] for row in rows}  # as the report names them

@@ -37,7 +37,7 @@ def choose_filters(pairs: Sequence[Pair], description: dict[str, Any]) -> list[l
     chosen: list[list[str]] = []
 
     def gains(tried: list[list[str]]) -> np.ndarray:
-        groups = (ids_of(steps, description) for steps in (chosen, tried))
+        groups = ids_of(chosen, description), ids_of(tried, description)
         work = partial(_dice_before_and_after, description, *groups)
         before, after = missing.mean(np.array(for_each(work, pairs, "Trying filters")), 0)
         return after - before
@@ -95,4 +95,4 @@ def _dice_before_and_after(
 
 def _dice(true: np.ndarray, predicted: np.ndarray, ids: Sequence[int]) -> float:
     one, other = np.isin(true, ids), np.isin(predicted, ids)
-    return dice(*map(np.count_nonzero, (one & other, one, other)))
+    return dice(*(int(np.count_nonzero(mask)) for mask in (one & other, one, other)))

@@ -8,7 +8,7 @@ from nnunet_organbench.errors import InputError
 from nnunet_organbench.inference.manifest import read_manifest
 from nnunet_organbench.scoring.scores import Scores
 from nnunet_organbench.study.cohorts import Cohort
-from nnunet_organbench.study.combining.rows import FILTERED, Combination, combinations
+from nnunet_organbench.study.combining.rows import FILTERED, Combination, all_rows, combinations
 from nnunet_organbench.study.combining.settings import BEST_PER_ORGAN
 from nnunet_organbench.study.combining.steps import combination_step
 from nnunet_organbench.study.steps import Step
@@ -20,10 +20,10 @@ _ALL = 10**6  # as a limit on the length of a list
 
 def check_combinations(study: Study) -> None:
     """Raise `InputError` for an ensemble or a model's Slurm table that names no model."""
-    rows = combinations(study)
+    rows = all_rows(study)
     if study.settings.slurm:
         try:
-            study.settings.slurm.check_models([row.name for row in (*study.models, *rows)])
+            study.settings.slurm.check_models([row.name for row in rows])
         except InputError as error:
             raise InputError(f"{study.file}: {error}") from error
 
@@ -73,7 +73,10 @@ def annotate(study: Study, cohort: Cohort | None, scores: Scores) -> Scores:
 def describe(study: Study, row: Combination) -> str:
     """Say what a finished combination is made of."""
     if row.rule == FILTERED:
-        return f"{row.label} {'; '.join(_filters(row))}. This was chosen on cross-validation."
+        return (
+            f"{row.label} keeps only the largest component for {'; for '.join(_filters(row))}. "
+            "This was chosen on cross-validation."
+        )
     labels = {run.folder.resolve(): m.label for m in study.models for run in m.repeats}
     members = {labels[m.path.resolve()]: m for m in read_manifest(row.repeats[0].folder).members}
     if row.rule == BEST_PER_ORGAN:
@@ -90,9 +93,8 @@ def _filters(row: Combination) -> Iterator[str]:
     for run in row.repeats:
         steps = read_manifest(run.folder).keep_largest
         parts = [step[0] if len(step) == 1 else "all organs together" for step in steps]
-        kept = f"keeps only the largest component of {'each of ' * (len(parts) > 1)}"
-        seed = f" with seed {run.seed}" * (len(row.repeats) > 1)
-        yield (kept + listing(parts, _ALL) if steps else "filters nothing") + seed
+        seed = f" (seed {run.seed})" * (len(row.repeats) > 1)
+        yield (listing(parts, _ALL) or "no organ") + seed
 
 
 def _changes_nothing(row: Combination) -> bool:

@@ -55,16 +55,22 @@ class Combination:
 def combinations(study: Study) -> list[Combination]:
     """List the ensembles, and then the filtered form of every model and ensemble."""
     rows = [_ensemble(study, entry) for entry in study.settings.ensembles]
+    plain: list[Model | Combination] = [*study.models, *rows]
     if study.settings.postprocess:
         rows += [
             _row(study, f"{row.name}+{FILTERED}", f"{row.label}, {FILTERED}", FILTERED, (row,))
-            for row in (*study.models, *rows)
+            for row in plain
         ]
     every: list[Model | Combination] = [*study.models, *rows]
     for values in ([row.name for row in every], [row.label for row in every]):
         if twice := [value for value, times in Counter(values).items() if times > 1]:
             raise InputError(f"{study.file}: ensembles: {twice[0]} comes twice. Remove one.")
     return rows
+
+
+def all_rows(study: Study) -> list[Model | Combination]:
+    """List the models, and then the combinations."""
+    return [*study.models, *combinations(study)]
 
 
 def _ensemble(study: Study, entry: str | tuple[str, ...]) -> Combination:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.report.wanted import MAX_ORGANS
-from nnunet_organbench.study.combining.rows import FILTERED, Combination, combinations
+from nnunet_organbench.study.combining.rows import FILTERED, Combination, all_rows, combinations
 from nnunet_organbench.study.combining.settings import TOP3
 from nnunet_organbench.study.estimating.pace import Pace
 from nnunet_organbench.study.estimating.sample import Sample
-from nnunet_organbench.study.models import Model
 from nnunet_organbench.study.steps import Conversion, Step, Training
 from nnunet_organbench.study.study import Study
 
@@ -66,8 +65,7 @@ class Costs:
 
     def of_report(self) -> Cost:
         """Return what scoring and the report take."""
-        rows: list[Model | Combination] = [*self.study.models, *combinations(self.study)]
-        runs = sum(len(row.repeats) for row in rows)
+        runs = sum(len(row.repeats) for row in all_rows(self.study))
         cohorts = 1 + len(self.study.cohorts)
         scoring_s = runs * self._maps([*self.cases]).seconds / 2
         pictures = 1 + 2 * min(self.sample.organs, MAX_ORGANS)

@@ -15,7 +15,7 @@ from nnunet_organbench.io.grids import Grid
 from nnunet_organbench.planning.folds import fold_count
 from nnunet_organbench.processes import for_each, usable_cores
 from nnunet_organbench.study.agenda import all_steps
-from nnunet_organbench.study.combining.rows import FILTERED, combinations
+from nnunet_organbench.study.combining.rows import FILTERED, all_rows, combinations
 from nnunet_organbench.study.estimating.costs import Costs, elapsed_seconds, fold_name
 from nnunet_organbench.study.estimating.pace import Pace, Task
 from nnunet_organbench.study.estimating.rehearsal import rehearse
@@ -100,7 +100,7 @@ def estimate_study(study_file: str | Path, *, times: str | Path | None = None) -
         if has_device and not given:
             device = device_name(torch.device(execution.device))
         disk_gb = table["disk_gb"].sum(skipna=False)
-        notes = _notes(study, len(every) - len(steps), paces, device, disk_gb)
+        notes = _notes(study, steps, len(every) - len(steps), paces, device, disk_gb)
         hours = table["hours"].sum(skipna=False)
         return Estimate(table, hours, elapsed / 3600, at_once, disk_gb, device, (*notes,))
 
@@ -186,7 +186,7 @@ def _table(
     study: Study, steps: Sequence[Step], costs: Costs
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     """Return the table, and each step's seconds."""
-    labels = {row.name: row.label for row in (*study.models, *combinations(study))}
+    labels = {row.name: row.label for row in all_rows(study)}
     each, rows = {step.name: costs.of(step) for step in steps}, []
     for name, label in ({None: DATA} | labels | {REPORT: REPORT}).items():
         own = [step for step in steps if step.model == name]
@@ -202,7 +202,12 @@ def _table(
 
 
 def _notes(
-    study: Study, finished: int, paces: Mapping[str, Pace], device: str | None, disk_gb: float
+    study: Study,
+    steps: Sequence[Step],
+    finished: int,
+    paces: Mapping[str, Pace],
+    device: str | None,
+    disk_gb: float,
 ) -> Iterator[str]:
     if finished:
         yield f"This leaves out the {count(finished, 'step')} already finished."
@@ -214,7 +219,8 @@ def _notes(
     for name, pace in paces.items():
         if pace.fault:
             yield f"{name} has no time, because {pace.fault.rstrip('.')}."
-    if any(row.is_chosen and row.rule != FILTERED for row in combinations(study)):
+    left = {step.model for step in steps}
+    if any(r.is_chosen and r.rule != FILTERED and r.name in left for r in combinations(study)):
         yield "An ensemble that is still to be chosen is counted with its slowest possible members."
     if (gpus := study.settings.execution.gpus_per_run) > 1:
         yield f"Memory and hours are for one GPU. A run on {gpus} shares its batch out."
