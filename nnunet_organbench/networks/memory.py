@@ -77,6 +77,9 @@ def step_bytes(
                 part(x.float(), 1) for x in outputs for part in (torch.softmax, torch.log_softmax)
             )
             loss: Any = sum(term.sum() for term in terms)
-        loss.backward()
+        # Given a tensor, torch would suspend the caller's function modes while it recomputes.
+        torch.autograd.backward(
+            [torch.autograd.graph.get_gradient_edge(loss)], [torch.ones_like(loss)]
+        )
         del momentum
     return tally.peak

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nnunet_organbench.engine.parts import STOCK
+from nnunet_organbench.networks.as_on_gpu import gpu_step_bytes
 from nnunet_organbench.networks.memory import step_bytes
 from nnunet_organbench.networks.recompute import Recompute, set_recomputing
 from nnunet_organbench.networks.table import ARCHITECTURES
@@ -66,5 +67,20 @@ def test_the_count_is_near_to_what_the_profiler_sees_allocated(level):
         sum(x.softmax(1).sum() + x.log_softmax(1).sum() for x in network(image)).backward()
     events = profile.profiler.kineto_results.events()
     changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+    # A convolution's work space depends on the processor, and is left to the margin.
+    inside = [
+        (e.start_ns(), e.end_ns()) for e in events if e.name().startswith("aten::convolution")
+    ]
+    totals = zip(changes, accumulate(size for _, size in changes), strict=True)
+    seen = max(total for (at, _), total in totals if not any(a <= at <= b for a, b in inside))
 
-    assert counted == pytest.approx(max(accumulate(size for _, size in changes)), rel=0.25)
+    assert counted == pytest.approx(seen, rel=0.25)
+
+
+def test_fused_attention_is_also_counted_while_it_is_recomputed():
+    network = on(FAST, build_small("swin_unetr"))
+    shape = 2, SMALL_GEOMETRY.input_channels, *SMALL_GEOMETRY.patch_size
+
+    least, most = (gpu_step_bytes(network, shape, x) for x in (Recompute.ALL, Recompute.NOTHING))
+
+    assert least < most
