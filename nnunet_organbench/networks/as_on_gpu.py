@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.autograd.graph import get_gradient_edge
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
@@ -17,6 +18,10 @@ class _FusedAttention(TorchFunctionMode):
     """The CPU cannot fuse attention whose bias is learned, and would hold all its scores."""
 
     def __torch_function__(self, func: Callable, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.backward:
+            # Blocks that are computed again need this mode too. An edge is not sent back here.
+            with self:
+                return torch.autograd.backward(get_gradient_edge(args[0]), torch.ones_like(args[0]))
         if func is not F.scaled_dot_product_attention or len(args) < 4 or args[3] is None:
             return func(*args, **kwargs or {})
         query, key, value, bias = (each.half() for each in args)

@@ -18,6 +18,8 @@ from tests.tiny import DATASET, make_trainer, replan
 
 def on_a_missing_gpu(root, monkeypatch, top):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("nnunet_organbench.planning.fingerprint.SAMPLES", 10**4)  # saves seconds
     study = write_study(root, top)
     study.write_text(study.read_text().replace('device = "cpu"', 'device = "cuda"'))
     return study

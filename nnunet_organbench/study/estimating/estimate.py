@@ -213,8 +213,9 @@ def _notes(
         yield f"This leaves out the {count(finished, 'step')} already finished."
     if device is None:
         yield (
-            "There is no GPU here, so nothing was timed. On a machine with one, run "
-            "organbench check -o check.json, and then add --times check.json here."
+            "There is no GPU here, so nothing was timed. Once the data set is planned, run this "
+            f"on a GPU: organbench check -d {study.dataset} -p {study.plans} -o check.json. Then "
+            "add --times check.json here."
         )
     for name, pace in paces.items():
         if pace.fault:
