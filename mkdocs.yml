@@ -23,4 +23,16 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - Start: index.md
+  - First steps:
+      - Start: index.md
+      - install.md
+      - reading-a-report.md
+      - glossary.md
+  - Scoring: [evaluating.md, formats.md, names.md, comparing.md]
+  - What the numbers mean: [metrics.md, lesions.md, statistics.md, report.md]
+  - Radiotherapy: [commissioning.md, radiotherapy.md, dicom.md, converting.md]
+  - Studies: [study.md, your-project.md, estimating.md, clusters.md]
+  - Networks: [architectures.md, variants.md, adding-a-model.md]
+  - Training: [planning.md, training.md, engines.md]
+  - Using a model: [predicting.md, handover.md]
+  - The project: [api.md, performance.md, CHANGELOG.md, CONTRIBUTING.md, layout.md]
