@@ -1,5 +1,6 @@
-"""MkDocs hooks. They add the pages that lie outside docs/, and the API reference."""
+"""MkDocs hooks. They add the files that lie outside docs/, and the API reference."""
 
+import re
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -8,26 +9,24 @@ from mkdocs.structure.files import File, Files
 import nnunet_organbench
 
 ROOT = Path(__file__).parents[1]
-OUTSIDE = {
-    "README.md": "index.md",
-    "CHANGELOG.md": "CHANGELOG.md",
-    "CONTRIBUTING.md": "CONTRIBUTING.md",
-}
+LINK_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)")
 API = "# Python API\n\nImport each of these names from `nnunet_organbench`.\n\n"
 
 
+def on_the_site(path: str) -> str:
+    """A browser shows a source file only if it is named as text."""
+    return "index.md" if path == "README.md" else path if path.endswith(".md") else f"{path}.txt"
+
+
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    pages = {
-        page: (ROOT / source).read_text(encoding="utf-8").replace("](docs/", "](")
-        for source, page in OUTSIDE.items()
-    }
+    pages = "".join(page.content_string for page in files.documentation_pages())
+    for path in {"README.md", "CHANGELOG.md", *LINK_OUT_OF_DOCS.findall(pages)}:
+        text = (ROOT / path).read_text(encoding="utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, on_the_site(path), content=text))
     names = sorted(nnunet_organbench.__all__, key=str.swapcase)
-    pages["api.md"] = API + "".join(f"::: nnunet_organbench.{name}\n\n" for name in names)
-    for page, content in pages.items():
-        files.append(File.generated(config, page, content=content))
+    reference = API + "".join(f"::: nnunet_organbench.{name}\n\n" for name in names)
+    files.append(File.generated(config, "api.md", content=reference))
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    for source, page in OUTSIDE.items():
-        markdown = markdown.replace(f"](../{source}", f"]({page}")
-    return markdown
+    return LINK_OUT_OF_DOCS.sub(lambda link: f"]({on_the_site(link[1])}", markdown)
