@@ -3,8 +3,8 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false # it would be loaded from another host
-hooks: [docs/site.py]
-exclude_docs: "site.py"
+hooks: [docs/hooks.py]
+exclude_docs: "hooks.py"
 plugins:
   - search
   - mkdocstrings:
