@@ -17,6 +17,9 @@ plugins:
             separate_signature: true
             members: false
             docstring_section_style: list
+            docstring_options: # one entry may describe several parameters
+              warn_unknown_params: false
+              warn_missing_types: false
 validation:
   omitted_files: warn
   absolute_links: warn
