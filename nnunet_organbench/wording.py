@@ -2,10 +2,20 @@
 
 import math
 from collections.abc import Iterable
-
-from nnunet_organbench.metrics.catalog import Metric
+from typing import Protocol
 
 EMPTY = "–"
+
+
+class Metric(Protocol):
+    """What wording needs of a metric's record, which lies in a package above this module."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def unit(self) -> str: ...
+    @property
+    def digits(self) -> int: ...
 
 
 def listing(names: Iterable[object], most: int = 10) -> str:
