@@ -29,9 +29,10 @@ def anchors(page):
 
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
-    """What the pages call labelsTs, pred/unet and pred/swin, in the current folder."""
+    """The folders that the pages show. As in the AMOS release, labelsTs is empty."""
     monkeypatch.chdir(tmp_path)
-    for shift, folder in enumerate(["labelsTs", "pred/unet", "pred/swin"]):
+    (tmp_path / "amos22/labelsTs").mkdir(parents=True)
+    for shift, folder in enumerate(["amos22/labelsVa", "pred/unet", "pred/swin"]):
         for case in "ab":
             save(tmp_path / folder / f"{case}.nii.gz", abdomen(shift))
 
@@ -62,7 +63,7 @@ def test_links_resolve(page):
 
 
 def test_the_readme_scores_two_folders(folders):
-    (line,) = manual.commands("README.md", "organbench-evaluate")
+    (line,) = manual.commands("README.md", "organbench-evaluate amos22")
     manual.run(line)
     assert "unet has the best mean Dice" in Path("results/report.html").read_text()
 

@@ -21,7 +21,9 @@ from nnunet_organbench.cli.startup import import_nibabel_alone
 from nnunet_organbench.files import user_path
 from nnunet_organbench.scoring.choices import APL_TOLERANCE_MM, CHOICES, LESION_MATCHINGS
 
-EXAMPLE = "organbench-evaluate labelsTs unet=pred/unet swin=pred/swin --labels amos -o results"
+EXAMPLE = (
+    "organbench-evaluate amos22/labelsVa unet=pred/unet swin=pred/swin --labels amos -o results"
+)
 
 _INPUTS = ("cases", "images", "labels", "reference_labels", "names", "only_predicted", "workers")
 _CHOICE_HELP = {

@@ -176,7 +176,7 @@ def _means(
     results: "Results", metrics: list["Metric"], corner: str, rows: dict[str, tuple[str, str]]
 ) -> "Table":
     """Tabulate the means for each named (model, organ)."""
-    from nnunet_organbench.wording import heading, score
+    from nnunet_organbench.metrics.wording import heading, score
 
     is_first = results.cube.headline[0] in metrics
     counts = ["n", "missed", "spurious"] if is_first and results.cube.has("status") else ["n"]
@@ -202,8 +202,9 @@ def _within_margins(results: "Results") -> "Table":
 
 
 def _leaders(results: "Results", shown: list["Metric"]) -> "Table":
+    from nnunet_organbench.metrics.wording import heading, score
     from nnunet_organbench.stats.verdicts import BEHIND
-    from nnunet_organbench.wording import EMPTY, heading, score
+    from nnunet_organbench.wording import EMPTY
 
     metrics = {metric.column: metric for metric in shown}
     cells = {}

@@ -5,13 +5,14 @@ from itertools import combinations
 
 import pandas as pd
 
+from nnunet_organbench.metrics.wording import heading, score
 from nnunet_organbench.report.parts import Block, context
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import rankings
 from nnunet_organbench.stats.cohorts import shared_models, shared_organs
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.wording import count, decimal, heading, listing, score
+from nnunet_organbench.wording import count, decimal, listing
 
 
 def agreement(cohorts: Mapping[str, Results]) -> Iterator[Block]:

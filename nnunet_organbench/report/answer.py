@@ -3,21 +3,13 @@
 from collections.abc import Iterator
 
 from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.wording import gap, gap_interval, heading, score, with_unit
 from nnunet_organbench.report.parts import Row, named_test, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED, WITHIN
-from nnunet_organbench.wording import (
-    EMPTY,
-    count,
-    gap,
-    gap_interval,
-    heading,
-    listing,
-    score,
-    with_unit,
-)
+from nnunet_organbench.wording import EMPTY, count, listing
 
 _NAMED = 3  # names in a sentence; the rest are counted
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.wording import heading, score
 from nnunet_organbench.report.templating import environment
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import FAILURE_DICE
-from nnunet_organbench.wording import EMPTY, count, heading, listing, score
+from nnunet_organbench.wording import EMPTY, count, listing
 
 # An organ is named among the limits if it fails in more than this share of a cohort's cases.
 WEAK_SHARE = 0.05

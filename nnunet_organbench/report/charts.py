@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.wording import gap, heading, score
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
 from nnunet_organbench.report.parts import Row, named_test
 from nnunet_organbench.stats import missing
@@ -16,7 +17,7 @@ from nnunet_organbench.stats.design import MIN_CASES
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import ranks
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, LEADER, NOT_SEPARABLE, NOT_TESTED
-from nnunet_organbench.wording import EMPTY, gap, heading, score
+from nnunet_organbench.wording import EMPTY
 
 _VERDICT_TONES = {
     LEADER: "blue",

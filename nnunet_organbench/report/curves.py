@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from nnunet_organbench.metrics.wording import heading, score
 from nnunet_organbench.report.canvas import (
     BLUE,
     ORANGE,
@@ -19,7 +20,7 @@ from nnunet_organbench.report.parts import Block, Picture
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.wording import EMPTY, decimal, heading, score, span
+from nnunet_organbench.wording import EMPTY, decimal, span
 
 _LINES = {
     "pseudo_dice": (0, BLUE, "pseudo Dice"),

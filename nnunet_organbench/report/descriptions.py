@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.metrics.catalog import METRICS, Metric
+from nnunet_organbench.metrics.wording import gap, heading, score
 from nnunet_organbench.report.parts import Block, shown_organs
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import rankings
@@ -13,7 +14,7 @@ from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.cube import OVERALL, ScoreCube
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import ranks
-from nnunet_organbench.wording import EMPTY, count, decimal, gap, heading, listing, score
+from nnunet_organbench.wording import EMPTY, count, decimal, listing
 
 _WORST = 3
 _COST_COLUMNS = {

@@ -9,6 +9,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from nnunet_organbench.metrics.wording import heading, score
 from nnunet_organbench.report.canvas import (
     BLUE,
     WIDTH,
@@ -23,7 +24,7 @@ from nnunet_organbench.report.parts import Picture, shown_organs
 from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.rankings import organ_volumes
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.wording import count, heading, score
+from nnunet_organbench.wording import count
 
 _SIZE_TIERS = {"Large, 100 mL up": 100, "Medium, 20 to 100 mL": 20, "Small, under 20 mL": 0}
 _MAX_NUMBERS = 500  # in a larger heat map they could not be read on one page

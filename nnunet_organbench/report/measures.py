@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.metrics.catalog import CROP, LESIONS, METRICS, RADIOTHERAPY, Metric
+from nnunet_organbench.metrics.wording import heading, score
 from nnunet_organbench.report.charts import axis
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
 from nnunet_organbench.report.parts import Block, shown_organs
@@ -14,7 +15,7 @@ from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.cube import KEYS, OVERALL
 from nnunet_organbench.stats.rankings import correlation
 from nnunet_organbench.stats.results import Results
-from nnunet_organbench.wording import EMPTY, decimal, heading, score
+from nnunet_organbench.wording import EMPTY, decimal
 
 _MEANS = "Means over the cases, with the SD and the number of cases under them."
 _WHOLE_CASE = "whole case"

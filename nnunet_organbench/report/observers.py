@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.wording import heading, score
 from nnunet_organbench.report.charts import BOX_KEY, boxes
 from nnunet_organbench.report.panels import Chart
 from nnunet_organbench.report.parts import Block, shown_organs
@@ -12,7 +13,7 @@ from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats import missing
 from nnunet_organbench.stats.assessed import Assessed
 from nnunet_organbench.stats.observers import SHARE, Spread, spreads
-from nnunet_organbench.wording import count, heading, listing, score
+from nnunet_organbench.wording import count, listing
 
 _PEOPLE = "Between people"
 

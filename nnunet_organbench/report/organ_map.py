@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from nnunet_organbench.metrics.catalog import Metric
+from nnunet_organbench.metrics.wording import gap, gap_interval, heading, score
 from nnunet_organbench.report.panels import Chart, Line, Mark, Panel
 from nnunet_organbench.report.parts import Row, counts, named_test, organs_with, p_value
 from nnunet_organbench.report.tables import Cell, Table
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.verdicts import AHEAD, BEHIND, NOT_SEPARABLE, NOT_TESTED, WITHIN
-from nnunet_organbench.wording import EMPTY, gap, gap_interval, heading, score
+from nnunet_organbench.wording import EMPTY
 
 _SIGNS = {BEHIND: "▼", NOT_SEPARABLE: "○", AHEAD: "△"}
 _ROUND_STEPS = np.outer(10.0 ** np.arange(-3, 4), (1, 2, 5)).ravel()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nnunet_organbench.metrics.catalog import CORE, OWN, Metric
+from nnunet_organbench.metrics.wording import gap, gap_interval, heading, score
 from nnunet_organbench.report.parts import (
     Block,
     Row,
@@ -22,7 +23,7 @@ from nnunet_organbench.stats.cube import OVERALL
 from nnunet_organbench.stats.results import Results
 from nnunet_organbench.stats.summary import FAILURE_DICE
 from nnunet_organbench.stats.verdicts import BEHIND, NOT_TESTED
-from nnunet_organbench.wording import EMPTY, decimal, gap, gap_interval, heading, score
+from nnunet_organbench.wording import EMPTY, decimal
 
 _BOLD = (
     " Bold marks the best mean, and the models that the test does not put behind it. That does "

@@ -261,7 +261,7 @@ def test_a_case_is_loaded_for_the_report_in_ras(study, orientation):
     assert scores.read_case("b").image_parts(boxes) is None
 
 
-def test_the_real_odd_prediction_is_refused_and_once_mended_is_on_the_wrong_side(shared, tmp_path):
+def test_the_real_odd_prediction_is_refused_and_once_fixed_is_on_the_wrong_side(shared, tmp_path):
     reference = shared / "data/amos/labels/amos_0013.nii.gz"
     odd = shared / "data/amos/odd_prediction"
     with pytest.raises(InputError, match=r"spacing 1\.5 × 1\.5 × 1\.5 mm, not 0\.781"):

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from nnunet_organbench.study.agenda import all_steps
 
 from nnunet_organbench import InputError, export, predict, run_study, study_status
 from nnunet_organbench.cli.main import main
 from nnunet_organbench.files import read_json
 from nnunet_organbench.inference.manifest import MANIFEST
 from nnunet_organbench.study import worker
+from nnunet_organbench.study.agenda import all_steps
 from nnunet_organbench.study.combining.choosing import choose_members
 from nnunet_organbench.study.combining.hooks import check_combinations
 from nnunet_organbench.study.combining.rows import combinations
