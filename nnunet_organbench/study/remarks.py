@@ -54,7 +54,11 @@ def fairness(study: Study) -> tuple[list[str], dict[str, str]]:
     found = compare_runs(
         folders, declared=[m.label for m in study.models if m.kind is not Kind.OURS]
     )
-    return [*found.findings, *_other_checkpoints(study)], dict(found.departures)
+    departures = {  # The report begins each of them with the model's name, and that it departs.
+        label: sentence.removeprefix(f"{label} departs from the shared recipe: ")
+        for label, sentence in found.departures.items()
+    }
+    return [*found.findings, *_other_checkpoints(study)], departures
 
 
 def cohort_notes(study: Study, cohort: Cohort | None, models: Sequence[Model]) -> Iterator[str]:

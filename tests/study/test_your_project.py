@@ -79,7 +79,7 @@ def check_the_outcome(before):
         assert record["untested"] is None
         assert not [finding for finding in record["findings"] if "fair" in finding]
     assert len(pd.read_csv(OUT / "external/training.csv")) == 2 + 3 * 2 * 2
-    assert "AdamW" in (OUT / "report.html").read_text()
+    assert "as declared: optimiser AdamW in place of SGD" in (OUT / "report.html").read_text()
     (variant,) = RESULTS.glob("*resenc_adamw_seed1/fold_0/checkpoint_final.pth")
     assert "exp_avg" in torch.load(variant, weights_only=False)["optimizer_state"]["state"][0]
     assert set(study_status("study.toml")["state"]) == {"done"}
