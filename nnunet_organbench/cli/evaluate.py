@@ -21,7 +21,7 @@ from nnunet_organbench.cli.startup import import_nibabel_alone
 from nnunet_organbench.files import user_path
 from nnunet_organbench.scoring.choices import APL_TOLERANCE_MM, CHOICES, LESION_MATCHINGS
 
-EXAMPLE = (
+EXAMPLE = "organbench-evaluate labelsVa unet=pred/unet swin=pred/swin --labels amos -o results"
     "organbench-evaluate amos22/labelsVa unet=pred/unet swin=pred/swin --labels amos -o results"
 )
 
