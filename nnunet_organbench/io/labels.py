@@ -113,6 +113,11 @@ def is_anatomical(name: str) -> bool:
     )
 
 
+def sides_of(organ: str) -> list[str]:
+    """Return the left and the right part of an organ that `aliases.toml` joins from the two."""
+    return [p for p in _vocabulary()["parts"].get(organ, ()) if {*_words(p)} & {*_SIDES.values()}]
+
+
 def is_background(name: str) -> bool:
     """Say whether a label's name means "everything else"."""
     return " ".join(_words(name)) in _vocabulary()["words"]["background"]

@@ -138,6 +138,16 @@ def test_two_names_of_one_organ_stop_only_if_it_is_scored(tmp_path):
     assert dice(score(tmp_path, labels=None, names=names)) == {"spinal_cord": 1}
 
 
+def test_one_kidney_of_a_clinic_is_not_scored_against_both_of_a_model(tmp_path):
+    left, right = [(2, square(0, 3, 4))], [(2, square(6, 3, 4))]
+    for case, truth in {"both": {"Kidney_R": right}, "one": {}}.items():
+        images = write_series(tmp_path / "truth" / case)
+        write_rtstruct(tmp_path / "truth" / case / "set", images, truth | {"Kidney_L": left})
+        write_rtstruct(tmp_path / "other" / case, images, {"Kidneys": left + right})
+
+    assert score(tmp_path, labels=None).cases.dice.dropna().tolist() == [1]
+
+
 def test_a_mistyped_name_and_half_a_union_are_named(tmp_path):
     draw(tmp_path / "truth/a", Lung_L=3, Lung_R=2, Myelon=1)
     draw(tmp_path / "truth/b", Lung_L=3, Myelon=1)

@@ -13,6 +13,7 @@ from nnunet_organbench.io.labels import (
     Vocabulary,
     load_label_set,
     organ_key,
+    sides_of,
 )
 from nnunet_organbench.io.naming import remarks
 from nnunet_organbench.io.naming.headers import Headers, read_headers
@@ -132,10 +133,17 @@ def _undrawn(
     optional = {o: own for o, own in truth.members.items() if organ_key(o) not in always}
     for case in (case for case in side.segments if side.maps[case].is_selective):
         drawn = {organ_key(match.name) for match in side.matches[case]}
-        organs = [o for o, own in optional.items() if drawn.isdisjoint(map(organ_key, own))]
+        organs = [o for o, own in optional.items() if not _is_whole(o, own, drawn)]
         if organs:
             undrawn[case] = frozenset(organs)
     return undrawn
+
+
+def _is_whole(organ: str, members: Sequence[str], drawn: set[Key]) -> bool:
+    """One kidney does not stand in for both."""
+    if organ not in members and not drawn.issuperset(map(organ_key, sides_of(organ))):
+        return False
+    return not drawn.isdisjoint(map(organ_key, members))
 
 
 def _named(
