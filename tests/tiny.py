@@ -80,8 +80,9 @@ def processes_using(root):
     import psutil
 
     found = []
-    for process in psutil.process_iter(["environ", "status"]):
+    for process in psutil.process_iter(["environ", "status", "cmdline"]):
         ours = str(root) in (process.info["environ"] or {}).get("nnUNet_results", "")
         if ours and process.info["status"] != psutil.STATUS_ZOMBIE and process != psutil.Process():
-            found += [] if "resource_tracker" in " ".join(process.cmdline()) else [process]
+            command = " ".join(process.info["cmdline"] or ())
+            found += [process] if command and "resource_tracker" not in command else []
     return found

@@ -22,8 +22,6 @@ from nnunet_organbench.files import user_path
 from nnunet_organbench.scoring.choices import APL_TOLERANCE_MM, CHOICES, LESION_MATCHINGS
 
 EXAMPLE = "organbench-evaluate labelsVa unet=pred/unet swin=pred/swin --labels amos -o results"
-    "organbench-evaluate amos22/labelsVa unet=pred/unet swin=pred/swin --labels amos -o results"
-)
 
 _INPUTS = ("cases", "images", "labels", "reference_labels", "names", "only_predicted", "workers")
 _CHOICE_HELP = {

@@ -18,7 +18,7 @@ from nnunet_organbench.io.labels import (
 from nnunet_organbench.io.naming import remarks
 from nnunet_organbench.io.naming.headers import Headers, read_headers
 from nnunet_organbench.io.naming.matching import match_structures
-from nnunet_organbench.io.naming.name_map import REFERENCE, NamesChoice, load_name_map
+from nnunet_organbench.io.naming.name_map import REFERENCE, Match, NamesChoice, load_name_map
 from nnunet_organbench.io.naming.segments import Key, segment_labels
 from nnunet_organbench.io.readers.segmentation import Segmentation
 from nnunet_organbench.io.structures import NamedFile, open_segmentation
@@ -132,18 +132,23 @@ def _undrawn(
     undrawn = {}
     optional = {o: own for o, own in truth.members.items() if organ_key(o) not in always}
     for case in (case for case in side.segments if side.maps[case].is_selective):
-        drawn = {organ_key(match.name) for match in side.matches[case]}
-        organs = [o for o, own in optional.items() if not _is_whole(o, own, drawn)]
+        drawn = {organ_key(match.name) for match in _matches(side, case, truth.members)}
+        organs = [o for o, own in optional.items() if drawn.isdisjoint(map(organ_key, own))]
         if organs:
             undrawn[case] = frozenset(organs)
     return undrawn
 
 
-def _is_whole(organ: str, members: Sequence[str], drawn: set[Key]) -> bool:
-    """One kidney does not stand in for both."""
-    if organ not in members and not drawn.issuperset(map(organ_key, sides_of(organ))):
-        return False
-    return not drawn.isdisjoint(map(organ_key, members))
+def _matches(side: Headers, case: str, members: Mapping[str, tuple[str, ...]]) -> list[Match]:
+    """Return a case's structures. A clinic's one kidney is no reference for a model's two."""
+    matches = side.matches[case]
+    if not side.skips_halves:
+        return matches
+    drawn = {organ_key(match.name) for match in matches}
+    pairs = ({*map(organ_key, sides_of(o))} for o, own in members.items() if o not in own)
+    lone = {key for pair in pairs if not pair <= drawn for key in pair}
+    lone -= {*map(organ_key, members)}
+    return [match for match in matches if organ_key(match.name) not in lone]
 
 
 def _named(
@@ -161,7 +166,7 @@ def _named(
     for case, file in side.maps.items():
         with faults.noting():
             if case in side.segments:
-                names, matches = side.segments[case], side.matches[case]
+                names, matches = side.segments[case], _matches(side, case, members)
                 files[case] = [NamedFile(file, segment_labels(file, names, matches, known, used))]
             else:
                 files[case] = [NamedFile(file, _respelled(side, case, known))]
