@@ -4,6 +4,7 @@ All files are synthetic. It needs `plastimatch` on the path and `pip install rt-
 """
 
 import argparse
+import gc
 import os
 import statistics
 import subprocess
@@ -100,6 +101,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     def spent() -> float:
         return time.process_time() + sum(os.times()[2:4])
 
+    gc.collect()  # what an earlier step left is not this one's cost
     start = spent()
     work()
     return spent() - start

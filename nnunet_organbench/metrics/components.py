@@ -3,11 +3,12 @@
 The cost follows the number of spans, so it is the same however far apart the parts lie.
 """
 
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
 from nnunet_organbench.compiled import kernel
+from nnunet_organbench.metrics.lazy import cached_property
 from nnunet_organbench.metrics.shapes import Shape
 
 # Empty voxels after each row and each plane, so that no step reaches into the next one.

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from nnunet_organbench.compiled import kernel
 from nnunet_organbench.metrics.bits import count_ones, signed
 from nnunet_organbench.metrics.frame import Frame
+from nnunet_organbench.metrics.lazy import cached_property
 from nnunet_organbench.metrics.runs import Layout, Runs
 
 

@@ -1,12 +1,12 @@
 """One organ in the reference and in a prediction. Each costly step is taken at most once."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from nnunet_organbench.metrics.catalog import NSD_SWEEP_MM
 from nnunet_organbench.metrics.distances import Distances
 from nnunet_organbench.metrics.frame import Frame
+from nnunet_organbench.metrics.lazy import cached_property
 from nnunet_organbench.metrics.lesions import Lesions, Matching, match_lesions
 from nnunet_organbench.metrics.outlines import AddedPath, mask_path, polygon_path
 from nnunet_organbench.metrics.shapes import Shape

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from nnunet_organbench.metrics.conventions import Convention
 from nnunet_organbench.metrics.distances import Distances, measure
 from nnunet_organbench.metrics.frame import Frame
+from nnunet_organbench.metrics.lazy import cached_property
 from nnunet_organbench.metrics.masks import Mask
 from nnunet_organbench.metrics.outlines import polygon_edges
 from nnunet_organbench.metrics.spans import Position, find_position, find_spans, paint_spans

@@ -1,9 +1,13 @@
 """The fast parts, each against a slow and obvious twin."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from nnunet_organbench.metrics import shapes
 from nnunet_organbench.metrics.distances import measure
 from nnunet_organbench.metrics.frame import Frame
 from nnunet_organbench.metrics.masks import paint
@@ -62,3 +66,13 @@ def test_the_search_and_the_sweep_each_find_the_nearest_point(seed):
     assert np.linalg.norm(offsets * frame.steps_mm, axis=1) == pytest.approx(expected, abs=1e-9)
     measured, _ = measure(source, target, frame).by_point()
     assert np.sort(measured) == pytest.approx(np.sort(expected), abs=1e-9)
+
+
+def test_two_threads_measure_two_shapes_at_once(monkeypatch):
+    both = threading.Barrier(2)
+    monkeypatch.setattr(shapes, "find_spans", lambda _: both.wait(5))
+
+    with ThreadPoolExecutor(2) as pool:
+        arrivals = pool.map(lambda _: shapes.Shape(None, None, None).spans, range(2))
+
+    assert sorted(arrivals) == [0, 1]

@@ -6,11 +6,11 @@ twice, the polygons are united.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from nnunet_organbench.compiled import kernel
+from nnunet_organbench.metrics.lazy import cached_property
 
 # A centre this near an outline is on it. All lengths here are in voxels.
 _ON_PATH = 1e-4
