@@ -14,6 +14,7 @@ from nnunet_organbench.io.readers.formats import Volume
 _SAMPLES = 2**17
 # The other normalisations scale each scan by its own values, so its units do not matter.
 _IN_UNITS = ("CTNormalization", "NoNormalization")
+_SOFT_TISSUE_HU = 200  # A crop that holds nothing denser may lack fat and air too.
 _SCANNER_MATRICES = (512, 768, 1024)
 
 
@@ -69,7 +70,7 @@ def _units_fault(values: np.ndarray, trained: dict[str, float]) -> str | None:
     advice = "Export it in Hounsfield units." if is_hounsfield else "Scale it as they were."
     if end - start < (high - low) / 20:
         return f"{seen} It looks scaled or normalised. {advice}"
-    if is_hounsfield and values.min() >= 0:
+    if is_hounsfield and values.min() >= 0 and values.max() > _SOFT_TISSUE_HU:
         return f"{seen} With no negative value, it looks windowed, shifted or not a CT. {advice}"
     if end - start > 100 * (most - least) > 0 or not share(least, most):
         return f"{seen} It is in other units. {advice}"

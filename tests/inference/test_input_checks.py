@@ -74,6 +74,11 @@ def test_ordinary_scans_pass_and_the_others_get_their_cause(ct, check, model):
         assert "lost its spacing" in check(hu, lost, model)
 
 
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_crop_of_soft_tissue_alone_passes(ct, check, model):
+    assert not check(np.random.default_rng(0).uniform(20, 160, ct.shape), ct.affine, model)
+
+
 def test_a_scan_of_one_millimetre_is_not_a_lost_one(check):
     rng = np.random.default_rng(0)
 

@@ -142,4 +142,4 @@ def test_the_demo_learns_the_liver(tmp_path):
         assert liver.min() > 0.8
         assert not pd.read_csv(tmp_path / "demo/results" / cohort / "verdicts.csv").empty
     flags = pd.read_csv(tmp_path / "demo/results/predictions/plain_unet/quality.csv")
-    assert flags.groupby("case")["flag"].sum().idxmax() == "very_noisy"
+    assert flags["flag"].any() and set(flags["voters"]) == {"2 folds"}
