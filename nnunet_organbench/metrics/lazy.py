@@ -3,14 +3,15 @@
 import functools
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING
 
-T = TypeVar("T")
+if TYPE_CHECKING:  # mypy knows only this one as a property
+    from functools import cached_property as cached_property
+else:
 
+    class cached_property(functools.cached_property):
+        """Python 3.11's own holds one lock for all instances, so that threads would take turns."""
 
-class cached_property(functools.cached_property[T]):
-    """Python 3.11's own holds one lock for all instances, so that threads would take turns."""
-
-    def __init__(self, function: Callable[[Any], T]) -> None:
-        super().__init__(function)
-        self.lock = nullcontext()
+        def __init__(self, function: Callable) -> None:
+            super().__init__(function)
+            self.lock = nullcontext()
