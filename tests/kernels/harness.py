@@ -22,7 +22,7 @@ import numpy as np
 import pytest
 import torch
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", "3.6")  # What follows uses its private names.
 import triton
 import triton.language as tl
 from torch.utils._pytree import tree_leaves
