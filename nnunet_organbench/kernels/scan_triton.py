@@ -23,7 +23,7 @@ _LOG2_E = tl.constexpr(1.4426950408889634)
 _jit = triton.jit(do_not_specialize=["tokens", "chunk", "chunks", "b_stride", "c_stride"])
 
 
-@triton.constexpr_function
+@(getattr(triton, "constexpr_function", None) or tl.constexpr_function)  # Triton 3.4 has it there
 def _block(states: int) -> int:
     """Channels in one program: with 16 states 32, so that each thread has 16 cells."""
     return max(512 // triton.next_power_of_2(max(states, 8)), 1)
@@ -257,7 +257,8 @@ class _Launcher:
         self.inputs = u, step, self.rates, b, c, d, gate
         self.lengths = tokens, chunk, channels, b.stride(0), c.stride(0)
         states = a.shape[1]
-        self.chunks, self.blocks = triton.cdiv(tokens, chunk), triton.cdiv(channels, _block(states))
+        self.chunks = triton.cdiv(tokens, chunk)
+        self.blocks = triton.cdiv(channels, int(_block(states)))
         self.grid = self.batch * self.chunks, self.blocks
         self.options: dict[str, Any] = {"STATES": states, "num_warps": 1}
 
