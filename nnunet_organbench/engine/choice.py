@@ -87,9 +87,8 @@ def choose(
             is_on, notes[part] = settled[part]
         elif verdict := checker.verdict(trial) if waits else checker.known(trial):
             is_on, notes[part], verdicts[part.value] = verdict.fault is None, str(verdict), verdict
-            if (
-                repeatable and not is_on and "seconds" in verdict.figures
-            ):  # only right ones are timed
+            is_right = "seconds" in verdict.figures  # only right ones are timed
+            if repeatable and is_right and not is_on:
                 is_on, notes[part] = True, f"{verdict}, but a seeded run does not go by timings"
         else:
             is_on, notes[part] = False, PENDING
